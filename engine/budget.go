@@ -28,7 +28,17 @@ type Options struct {
 	// up to. Such steps run as graphs on a device that has them; others run eagerly.
 	DecodeBatches []int
 	Kernels       map[string]string // forced variants, for [kernels.Select]
+	Preferred     []string          // variants to use wherever they fit, likewise
 	TimeOps       bool              // time each op, for [Engine.LastStep]
+
+	Eager     bool // pad decode steps, but run none as a graph
+	NoOverlap bool // no kernel starts before the last has ended
+	Threads   int  // if positive, at most so many of the device's threads work
+	// Poison shuffles the pages, and fills with NaN all memory that a step must
+	// not read. It is slow, and wants a small MaxTokens.
+	Poison bool
+	// Observer, if set, stands around each op of the steps that are not graphs.
+	Observer kernels.Observer
 }
 
 // A Budget is how a model would use a device's memory.

@@ -8,6 +8,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -36,11 +37,11 @@ type Engine struct {
 	pool      *kvcache.Pool
 	scheduler *scheduler.Scheduler
 
-	programs     map[shape]*program
+	workspace    *workspace
 	compilations int
 	ran          variants
-	workspace    kernels.Tensor // every program's temporaries
-	output       kernels.Tensor // the sampled tokens, which outlast their step
+	output       kernels.Tensor   // the sampled tokens, which outlast their step
+	owned        []kernels.Tensor // what a fork allocated
 
 	// These are reused, so that a steady step allocates nothing.
 	staging  []byte
@@ -49,15 +50,30 @@ type Engine struct {
 	lastWork []scheduler.Work
 }
 
-// Device describes the device that the model is on.
-func (e *Engine) Device() kernels.Info { return e.dev.Info() }
+// Device describes the device that the model is on, as the Options let it run.
+func (e *Engine) Device() kernels.Info {
+	info := e.dev.Info()
+	info.Overlap = info.Overlap && !e.Budget.NoOverlap
+	info.Threads = min(info.Threads, cmp.Or(e.Budget.Threads, info.Threads))
+	return info
+}
+
+// Backend returns the device that the model is on.
+func (e *Engine) Backend() kernels.Device { return e.dev }
 
 // Add queues a request. Its sequence grows with each step, until it is Done.
 func (e *Engine) Add(r Request) (*scheduler.Seq, error) {
 	if err := r.Check(e.Config, e.Budget.Context); err != nil {
 		return nil, err
 	}
-	seq := &scheduler.Seq{Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced, Cut: r.Cut, Tag: &r}
+	if e.Budget.Poison && e.Idle() {
+		if err := e.poisonCache(); err != nil {
+			return nil, err
+		}
+	}
+	seq := &scheduler.Seq{
+		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced, Cut: r.Cut, Prefilled: r.Prefilled, Tag: &r,
+	}
 	if err := e.scheduler.Add(seq); err != nil {
 		return nil, fmt.Errorf("%w; shorten it, or raise --max-total-tokens or --mem-fraction-static", err)
 	}
@@ -71,7 +87,10 @@ func (e *Engine) Holds(lengths ...int) error { return e.scheduler.Holds(lengths.
 func (e *Engine) Idle() bool { return e.scheduler.Idle() }
 
 // Clear ends every sequence where it is, and empties the KV cache.
-func (e *Engine) Clear() { e.scheduler.Clear() }
+func (e *Engine) Clear() {
+	e.scheduler.Clear()
+	e.pool.Reset()
+}
 
 // Step runs one step, and returns when the device has finished it. After an
 // error the Engine is clear.
@@ -92,6 +111,11 @@ func (e *Engine) run(work []scheduler.Work) error {
 	p, err := e.programFor(e.shapeOf(work))
 	if err != nil {
 		return err
+	}
+	if e.Budget.Poison {
+		if err := e.fill(e.workspace.Tensor, notANumber()); err != nil {
+			return err
+		}
 	}
 	if err := p.Start(e.pack(p, work)); err != nil {
 		return err
@@ -141,7 +165,8 @@ func (e *Engine) Reading() (*kernels.Reading, error) {
 // A StepInfo describes a step that has run.
 type StepInfo struct {
 	Work  []scheduler.Work
-	Rows  int // with padding
+	Batch []kernels.Extent // the same, as an op's cost needs it
+	Rows  int              // with padding
 	Graph bool
 	Cost  kernels.Cost
 	Spans []kernels.Span
@@ -153,12 +178,11 @@ func (e *Engine) LastStep() StepInfo {
 		return StepInfo{}
 	}
 	info := StepInfo{Work: slices.Clone(e.lastWork), Rows: e.last.rows, Graph: e.last.graph, Spans: e.last.Trace()}
-	batch := make([]kernels.Extent, len(info.Work))
-	for i, w := range info.Work {
-		batch[i] = kernels.Extent{Past: w.Start, New: w.N}
+	for _, w := range info.Work {
+		info.Batch = append(info.Batch, kernels.Extent{Past: w.Start, New: w.N})
 	}
 	for _, op := range e.last.ops {
-		info.Cost = info.Cost.Plus(op.Cost(batch))
+		info.Cost = info.Cost.Plus(op.Cost(info.Batch))
 	}
 	return info
 }

@@ -18,45 +18,108 @@ import (
 // memory or the files before it allocates. The weights and the KV cache last
 // until dev is closed.
 func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, o Options) (*Engine, error) {
-	c := ckpt.Config
-	budget, err := Plan(c, dev.Info(), o)
+	e, needed, err := outline(dev, ckpt.Config, o)
+	if err == nil {
+		err = e.checkCanRun()
+	}
 	if err != nil {
 		return nil, err
 	}
-	if budget.MaxTokens == 0 {
-		return nil, budget.tooLarge(dev.Info())
-	}
-	e := &Engine{Config: c, Budget: budget, dev: dev, programs: map[shape]*program{}, ran: variants{}}
-	e.pool = kvcache.NewPool(budget.Pages, budget.PageSize)
-	e.scheduler = scheduler.New(e.pool, scheduler.Limits{Seqs: budget.MaxSeqs, Tokens: budget.MaxTokens, PrefillRows: budget.PrefillRows})
-
-	// The outline has shapes without memory, which is enough to choose variants.
-	var needed []checkpoint.Tensor
-	e.model, needed = model.Outline(c, budget.DType)
-	cacheShape := []int{budget.Pages + 1, budget.PageSize, c.KVHeads, c.HeadDim}
-	cache := kernels.NewTensor(0, budget.KVDType, cacheShape...)
-	e.kv = slices.Repeat([]kernels.KV{{K: cache, V: cache}}, len(c.Layers))
-	outputs := slices.Max(append([]int{min(budget.MaxSeqs, budget.Pages)}, budget.DecodeBatches...))
-	e.output = kernels.NewTensor(0, kernels.I32, outputs)
-	if err := e.checkForcedCanRun(); err != nil {
-		return nil, err
-	}
-
 	weights, err := ckpt.OpenWeights(ctx, needed)
 	if err != nil {
 		return nil, err
 	}
 	defer weights.Close()
-	l := &loader{ctx: ctx, dev: dev, weights: weights, dtype: budget.DType}
-	e.model, e.Unused = model.New(c, l), weights.Unused
-	for i := range e.kv {
-		e.kv[i] = kernels.KV{K: l.alloc(budget.KVDType, cacheShape...), V: l.alloc(budget.KVDType, cacheShape...)}
+	l := &loader{ctx: ctx, dev: dev, weights: weights, dtype: e.Budget.DType}
+	e.model, e.Unused = model.New(e.Config, l), weights.Unused
+	for i, kv := range e.kv {
+		e.kv[i] = kernels.KV{K: l.allocLike(kv.K), V: l.allocLike(kv.V)}
 	}
-	e.output = l.alloc(kernels.I32, outputs)
+	e.output = l.allocLike(e.output)
 	if l.err != nil {
 		return nil, l.err
 	}
 	return e, nil
+}
+
+// Fork returns an Engine that runs e's weights under other Options, such as a
+// changed copy of those in e's Budget. Only DType cannot change.
+//
+// The two share the memory of their activations, and that of their KV caches
+// if the layout is the same, so that where memory lies favours neither. They
+// may therefore be busy at once only with the same requests, step for step.
+func (e *Engine) Fork(o Options) (*Engine, error) {
+	if o.DType = cmp.Or(o.DType, e.Budget.DType); o.DType != e.Budget.DType {
+		return nil, fmt.Errorf("the weights are loaded as %v, so they cannot run as %v", e.Budget.DType, o.DType)
+	}
+	fork, _, err := outline(e.dev, e.Config, o)
+	if err == nil {
+		err = fork.checkCanRun()
+	}
+	if err != nil {
+		return nil, err
+	}
+	fork.model, fork.Unused, fork.workspace = e.model, e.Unused, e.workspace
+	l := &loader{dev: e.dev}
+	share := func(want, have kernels.Tensor) kernels.Tensor {
+		if want.Type == have.Type && want.Stride == have.Stride && want.Shape[0] <= have.Shape[0] {
+			return have.Slice(0, 0, want.Shape[0])
+		}
+		x := l.allocLike(want)
+		if l.err == nil {
+			fork.owned = append(fork.owned, x)
+		}
+		return x
+	}
+	for i, kv := range fork.kv {
+		fork.kv[i] = kernels.KV{K: share(kv.K, e.kv[i].K), V: share(kv.V, e.kv[i].V)}
+	}
+	if fork.output = share(fork.output, e.output); l.err != nil {
+		return nil, errors.Join(l.err, fork.Close())
+	}
+	return fork, nil
+}
+
+// Outline returns the ops of a model's step over a batch, as they are recorded
+// and as dev would run them. Their tensors have shapes but no memory, and the
+// model need not fit. A decode step may have rows of padding after the batch's.
+func Outline(dev kernels.Device, c checkpoint.Config, o Options, batch []kernels.Extent) (recorded, selected []kernels.Op, err error) {
+	e, _, err := outline(dev, c, o)
+	if err != nil {
+		return nil, nil, err
+	}
+	work := make([]scheduler.Work, len(batch))
+	for i, extent := range batch {
+		work[i] = scheduler.Work{Seq: padding.Seq, Start: extent.Past, N: extent.New}
+	}
+	s := e.shapeOf(work)
+	e.output = kernels.NewTensor(0, kernels.I32, s.seqs)
+	p, _, err := e.record(s)
+	return p.recorded, p.ops, err
+}
+
+// outline returns an Engine whose tensors have no memory, which is enough to
+// choose variants, and what it needs of a checkpoint.
+func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, needed []checkpoint.Tensor, err error) {
+	b, err := Plan(c, dev.Info(), o)
+	if err != nil {
+		return nil, nil, err
+	}
+	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}}
+	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
+	e.scheduler = scheduler.New(e.pool, scheduler.Limits{Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows})
+	e.model, needed = model.Outline(c, b.DType)
+	cache := kernels.NewTensor(0, b.KVDType, b.Pages+1, b.PageSize, c.KVHeads, c.HeadDim)
+	e.kv = slices.Repeat([]kernels.KV{{K: cache, V: cache}}, len(c.Layers))
+	e.output = kernels.NewTensor(0, kernels.I32, slices.Max(append([]int{min(b.MaxSeqs, b.Pages)}, b.DecodeBatches...)))
+	return e, needed, nil
+}
+
+func (e *Engine) checkCanRun() error {
+	if e.Budget.MaxTokens == 0 {
+		return e.Budget.tooLarge(e.dev.Info())
+	}
+	return e.checkForcedCanRun()
 }
 
 // A loader is a [model.Loader] that does nothing after its first error.
@@ -80,7 +143,7 @@ func (l *loader) Weight(parts ...checkpoint.Tensor) (w kernels.Weight) {
 }
 
 func (l *loader) Constant(values []float32) kernels.Tensor {
-	x := l.alloc(kernels.F32, len(values))
+	x := l.allocLike(kernels.NewTensor(0, kernels.F32, len(values)))
 	if l.err == nil {
 		data := make([]byte, x.Bytes())
 		kernels.Encode(data, kernels.F32, values)
@@ -89,9 +152,9 @@ func (l *loader) Constant(values []float32) kernels.Tensor {
 	return x
 }
 
-func (l *loader) alloc(t kernels.DType, shape ...int) (x kernels.Tensor) {
+func (l *loader) allocLike(outline kernels.Tensor) (x kernels.Tensor) {
 	if l.err == nil {
-		x, l.err = l.dev.Alloc(t, shape...)
+		x, l.err = l.dev.Alloc(outline.Type, outline.Shape[:outline.Rank()]...)
 	}
 	return x
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -31,7 +30,7 @@ func (e *Engine) shapeOf(work []scheduler.Work) shape {
 		buckets := e.Budget.DecodeBatches
 		if i, _ := slices.BinarySearch(buckets, s.seqs); i < len(buckets) {
 			s.rows, s.seqs, s.logits = buckets[i], buckets[i], buckets[i]
-			s.graph = e.dev.Info().Graphs && !e.Budget.TimeOps
+			s.graph = e.dev.Info().Graphs && !e.Budget.Eager
 		}
 	}
 	return s
@@ -41,10 +40,10 @@ func (e *Engine) shapeOf(work []scheduler.Work) shape {
 type program struct {
 	kernels.Program
 	shape
-	input  input
-	ops    []kernels.Op
-	logits kernels.Tensor
-	hidden []kernels.Tensor
+	input         input
+	recorded, ops []kernels.Op // before and after the choice of variants
+	logits        kernels.Tensor
+	hidden        []kernels.Tensor
 }
 
 // record returns the uncompiled program of a shape, and the bytes of workspace that it needs.
@@ -57,16 +56,16 @@ func (e *Engine) record(s shape) (*program, int, error) {
 	b.Sample(e.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs), p.input.Sampling)
 	p.hidden = b.Taps
 
-	ops, err := b.Ops()
-	if err == nil {
-		p.ops, err = kernels.Select(e.dev, ops, e.Budget.Kernels)
+	var err error
+	if p.recorded, err = b.Ops(); err == nil {
+		p.ops, err = kernels.Select(e.dev, p.recorded, e.Budget.Kernels, e.Budget.Preferred...)
 	}
 	return p, b.WorkspaceBytes(), err
 }
 
 // programFor compiles a shape's program the first time that it is needed.
 func (e *Engine) programFor(s shape) (*program, error) {
-	if p, ok := e.programs[s]; ok {
+	if p, ok := e.workspace.programs[programKey{e, s}]; ok {
 		return p, nil
 	}
 	p, need, err := e.record(s)
@@ -79,49 +78,17 @@ func (e *Engine) programFor(s shape) (*program, error) {
 		}
 		return e.programFor(s)
 	}
-	o := kernels.Options{Timed: e.Budget.TimeOps, Graph: s.graph}
+	b := e.Budget
+	o := kernels.Options{Timed: b.TimeOps, Graph: s.graph, NoOverlap: b.NoOverlap, Threads: b.Threads, Poison: b.Poison}
+	if !s.graph {
+		o.Observer = b.Observer
+	}
 	if p.Program, err = e.dev.Compile(p.ops, p.input.whole, e.output.Slice(0, 0, s.seqs), o); err != nil {
 		return nil, err
 	}
 	e.staging = slices.Grow(e.staging[:0], p.input.whole.Bytes())
-	e.programs[s] = p
+	e.workspace.programs[programKey{e, s}] = p
 	e.compilations++
 	e.ran.add(p.ops)
 	return p, nil
-}
-
-// growWorkspace replaces the memory that all programs keep their temporaries
-// in, and so drops the programs.
-func (e *Engine) growWorkspace(need int) error {
-	kv := int64(e.pool.Used()*e.Budget.PageSize) * e.Budget.KVBytesPerToken
-	free := e.dev.Info().Memory - e.Budget.WeightBytes - kv
-	if int64(need) > free {
-		return fmt.Errorf("its activations take %s, but %s of memory is left; lower --chunked-prefill-size or the batch size",
-			size(int64(need)), size(free))
-	}
-	if err := e.Close(); err != nil {
-		return err
-	}
-	// Some to spare, so that a slightly larger step does not drop them again.
-	workspace, err := e.dev.Alloc(kernels.I32, min(need+need/4, int(free))/4)
-	if err != nil {
-		workspace, err = e.dev.Alloc(kernels.I32, need/4)
-	}
-	if err == nil {
-		e.workspace = workspace
-	}
-	return err
-}
-
-// Close frees the programs and their temporaries.
-func (e *Engine) Close() (err error) {
-	for _, p := range e.programs {
-		err = errors.Join(err, p.Close())
-	}
-	if e.workspace.Present() {
-		err = errors.Join(err, e.dev.Free(e.workspace))
-	}
-	clear(e.programs)
-	e.workspace, e.last = kernels.Tensor{}, nil
-	return err
 }

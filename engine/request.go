@@ -21,6 +21,9 @@ type Request struct {
 	Forced []int32 // the first new tokens, whatever the model prefers
 	Cut    int     // if positive, this many tokens are prefilled first, and the rest on top of their KV
 	Probe  *Probe
+	// Prefilled skips the prefill: decode starts from the first Forced token,
+	// over what [Engine.FillCache] made up. It is for timing, as the text means nothing.
+	Prefilled bool
 }
 
 // Sampling says how tokens are chosen, as [kernels.Builder.Sample] describes.

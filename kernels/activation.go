@@ -34,7 +34,7 @@ func (a Activation) of(x float64) float64 {
 // Activate records y = a(x). If x is twice as wide as y it holds gate then up,
 // and y = a(gate)·up, which for SiLU is SwiGLU.
 func (b *Builder) Activate(y, x Tensor, a Activation) {
-	b.record(activate, []Tensor{y, x}, float64(a))
+	b.Record(activate, []Tensor{y, x}, float64(a))
 }
 
 var activate = define("activate(x[rows,n]; activation) y[rows,width]", Def{

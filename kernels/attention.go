@@ -20,7 +20,7 @@ func (b *Builder) Attention(y, q Tensor, kv KV, a Attention, in Step) {
 	if in.Decode {
 		d = attnDecode
 	}
-	b.record(d, []Tensor{y, q, kv.K, kv.V, in.RowStarts, in.Lengths, in.PageStarts, in.Pages}, a.Scale, float64(a.Window))
+	b.Record(d, []Tensor{y, q, kv.K, kv.V, in.RowStarts, in.Lengths, in.PageStarts, in.Pages}, a.Scale, float64(a.Window))
 }
 
 const attentionOperands = "(q[rows,heads,dim] " + cacheOperands +

@@ -54,24 +54,25 @@ func (b *Builder) Tap(x Tensor) {
 	}
 }
 
-// record appends an op whose tensors are given as in d: outputs, then inputs.
-func (b *Builder) record(d *Def, tensors []Tensor, attr ...float64) {
-	op := Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr}
-	if _, err := op.bind(); err != nil && b.err == nil {
-		b.err = fmt.Errorf("record %v: %w", op, err)
-	}
-	b.ops = append(b.ops, op)
-}
-
-// standsFor makes what parts records the parts of the last op. The temporaries
-// between them are free again afterwards.
-func (b *Builder) standsFor(parts func()) {
+// Record appends an op whose tensors are given as in d: outputs, then inputs.
+// The temporaries between a fused op's parts are free again afterwards.
+func (b *Builder) Record(d *Def, tensors []Tensor, attr ...float64) {
 	if b.err != nil {
 		return
 	}
-	ops, top := b.ops, b.top
-	b.ops = nil
-	parts()
-	ops[len(ops)-1].Parts = b.ops
-	b.ops, b.top = ops, top
+	if len(tensors) != len(d.Out)+len(d.In) || len(attr) != len(d.Attr) {
+		b.err = fmt.Errorf("record %s: it takes %d tensors and %d attributes, but has %d and %d",
+			d.Name, len(d.Out)+len(d.In), len(d.Attr), len(tensors), len(attr))
+		return
+	}
+	op := Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr}
+	if _, err := op.bind(); err != nil {
+		b.err = fmt.Errorf("record %v: %w", op, err)
+	} else if d.Fused() {
+		ops, top := b.ops, b.top
+		b.ops = nil
+		d.parts(b, op)
+		op.Parts, b.ops, b.top = b.ops, ops, top
+	}
+	b.ops = append(b.ops, op)
 }

@@ -12,6 +12,7 @@ type Device interface {
 	// Alloc returns a contiguous tensor with undefined contents, which lives
 	// until it is freed or the Device is closed.
 	Alloc(t DType, shape ...int) (Tensor, error)
+	// Free takes what Alloc returned, or the data of a weight.
 	Free(Tensor) error
 
 	// LoadWeight converts src to type t, in the layout that the Device's variants read.
@@ -37,6 +38,7 @@ type Info struct {
 	Hardware    string // such as the processor's model
 	Threads     int
 	Memory      int64 // bytes that were available when the Device was opened
+	CacheBytes  int64 // of its largest cache; zero if unknown
 	PrefillRows int   // how many rows a prefill step should have at most
 	Graphs      bool  // it honours [Options.Graph]
 	Overlap     bool  // a kernel may start before the last has ended
@@ -70,6 +72,20 @@ type Variant struct {
 type Options struct {
 	Timed bool // time each op, for [Program.Trace]
 	Graph bool // the program will run often, so capture it as a graph
+
+	NoOverlap bool // no kernel starts before the last has ended
+	Threads   int  // if positive, at most so many of the Device's threads work on it
+	Poison    bool // the Device's own scratch memory is NaN when a step starts
+
+	// Observer, if set, is given each op in turn. There is then no graph, and no op is timed.
+	Observer Observer
+}
+
+// An Observer stands around each op of a step, which it must run once. run may
+// only queue the op, but what the Observer then reads of the Device is the
+// op's result. It may compile and run other programs meanwhile.
+type Observer interface {
+	Around(op Op, run func() error) error
 }
 
 // A Program is a compiled step. A Device runs one at a time.
@@ -89,6 +105,7 @@ type Program interface {
 
 // A Span is one op of a step and, in a timed program, how long it took.
 type Span struct {
-	Op   Op
-	Time time.Duration
+	Op    Op
+	Time  time.Duration
+	Start time.Duration // after the start of the step
 }

@@ -2,44 +2,54 @@ package kernels
 
 import "fmt"
 
+// linearOf and normOf return what a fused op's inputs and attributes were made from.
+func linearOf(op Op) Linear { return Linear{Weight{op.In[1]}, op.In[2]} }
+func normOf(op Op) Norm     { return Norm{op.In[3], op.In[4], op.Attr[0], op.Attr[1] != 0} }
+
 // MatMulAdd records y += x·Wᵀ + bias.
 func (b *Builder) MatMulAdd(y, x Tensor, l Linear) {
-	b.record(matmulAdd, []Tensor{y, x, l.Weight.Data, l.Bias, y})
-	b.standsFor(func() {
-		product := b.Temp(y.Shape[0], y.Shape[1])
-		b.MatMul(product, x, l)
-		b.Add(y, y, product)
-	})
+	b.Record(matmulAdd, []Tensor{y, x, l.Weight.Data, l.Bias, y})
 }
 
-var matmulAdd = define("matmul_add(x[rows,k] w[n,k] ?bias[n] residual[rows,n]) y[rows,n]", Def{})
+var matmulAdd = define("matmul_add(x[rows,k] @w[n,k] ?bias[n] residual[rows,n]) y[rows,n]", Def{
+	parts: func(b *Builder, op Op) {
+		y, x, residual := op.Out[0], op.In[0], op.In[3]
+		product := b.Temp(y.Shape[0], y.Shape[1])
+		b.MatMul(product, x, linearOf(op))
+		b.Add(y, residual, product)
+	},
+})
 
 // NormMatMul records y = n(x)·Wᵀ + bias.
 func (b *Builder) NormMatMul(y, x Tensor, n Norm, l Linear) {
-	b.record(normMatmul, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center())
-	b.standsFor(func() {
-		normed := b.Temp(x.Shape[0], x.Shape[1])
-		b.Norm(normed, x, n)
-		b.MatMul(y, normed, l)
-	})
+	b.Record(normMatmul, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center())
 }
 
-const normMatmulInputs = "x[rows,k] w[n,k] ?bias[n] norm_weight[k] ?norm_bias[k]"
+const normMatmulInputs = "x[rows,k] @w[n,k] ?bias[n] norm_weight[k] ?norm_bias[k]"
 
-var normMatmul = define("norm_matmul("+normMatmulInputs+"; eps center) y[rows,n]", Def{})
+var normMatmul = define("norm_matmul("+normMatmulInputs+"; eps center) y[rows,n]", Def{
+	parts: func(b *Builder, op Op) {
+		y, x := op.Out[0], op.In[0]
+		normed := b.Temp(x.Shape[0], x.Shape[1])
+		b.Norm(normed, x, normOf(op))
+		b.MatMul(y, normed, linearOf(op))
+	},
+})
 
 // NormMatMulAct records the first half of an MLP: [Builder.NormMatMul], then
 // [Builder.Activate]. A gated l holds the gate's rows, then up's.
 func (b *Builder) NormMatMulAct(y, x Tensor, n Norm, l Linear, a Activation) {
-	b.record(normMatmulAct, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center(), float64(a))
-	b.standsFor(func() {
-		product := b.Temp(y.Shape[0], l.outputs())
-		b.NormMatMul(product, x, n, l)
-		b.Activate(y, product, a)
-	})
+	b.Record(normMatmulAct, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center(), float64(a))
 }
 
-var normMatmulAct = define("norm_matmul_act("+normMatmulInputs+"; eps center activation) y[rows,width]", Def{})
+var normMatmulAct = define("norm_matmul_act("+normMatmulInputs+"; eps center activation) y[rows,width]", Def{
+	parts: func(b *Builder, op Op) {
+		y, x, l := op.Out[0], op.In[0], linearOf(op)
+		product := b.Temp(y.Shape[0], l.outputs())
+		b.NormMatMul(product, x, normOf(op), l)
+		b.Activate(y, product, Activation(op.Attr[2]))
+	},
+})
 
 // A Rotation is what happens to queries and keys after their projection: an
 // RMS norm of each head, then rope. Either may be absent.
@@ -52,8 +62,30 @@ type Rotation struct {
 // RopeKVWrite records the split of qkv, [rows, heads + 2·kv_heads, dim], into
 // rotated queries, and rotated keys and plain values in the cache.
 func (b *Builder) RopeKVWrite(q Tensor, kv KV, qkv Tensor, r Rotation, slots Tensor) {
-	b.record(ropeKVWrite, []Tensor{q, kv.K, kv.V, qkv, r.QNorm, r.KNorm, r.Angles, slots}, r.Eps)
-	b.standsFor(func() {
+	b.Record(ropeKVWrite, []Tensor{q, kv.K, kv.V, qkv, r.QNorm, r.KNorm, r.Angles, slots}, r.Eps)
+}
+
+const (
+	rotationInputs  = "?q_norm[dim] ?k_norm[dim] ?angles:f32[rows,dim] slots:i32[rows]"
+	rotationOutputs = "q[rows,heads,dim] " + cacheOperands
+)
+
+// rotationOf reads the rotationInputs, which come last, and the rotationOutputs.
+func rotationOf(op Op) (q Tensor, kv KV, r Rotation, slots Tensor) {
+	in := op.In[len(op.In)-4:]
+	return op.Out[0], KV{op.Out[1], op.Out[2]}, Rotation{in[0], in[1], op.Attr[len(op.Attr)-1], in[2]}, in[3]
+}
+
+var ropeKVWrite = define("rope_kv_write(qkv[rows,all_heads,dim] "+rotationInputs+"; head_eps)"+rotationOutputs, Def{
+	check: func(d dims) error {
+		if want := d["heads"] + 2*d["kv_heads"]; d["all_heads"] != want {
+			return fmt.Errorf("queries, keys and values make %d heads, but qkv has %d", want, d["all_heads"])
+		}
+		return nil
+	},
+	parts: func(b *Builder, op Op) {
+		qkv := op.In[0]
+		q, kv, r, slots := rotationOf(op)
 		rows, heads, kvHeads, dim := q.Shape[0], q.Shape[1], kv.K.Shape[2], q.Shape[2]
 		rotate := func(y Tensor, first int, norm Tensor) {
 			n := y.Shape[1]
@@ -73,34 +105,22 @@ func (b *Builder) RopeKVWrite(q Tensor, kv KV, qkv Tensor, r Rotation, slots Ten
 		rotate(q, 0, r.QNorm)
 		rotate(k, heads, r.KNorm)
 		b.KVWrite(kv, k, qkv.Slice(1, heads+kvHeads, kvHeads), slots)
-	})
-}
-
-const (
-	rotationInputs  = "?q_norm[dim] ?k_norm[dim] ?angles:f32[rows,dim] slots:i32[rows]"
-	rotationOutputs = "q[rows,heads,dim] " + cacheOperands
-)
-
-var ropeKVWrite = define("rope_kv_write(qkv[rows,all_heads,dim] "+rotationInputs+"; head_eps)"+rotationOutputs, Def{
-	check: func(d dims) error {
-		if want := d["heads"] + 2*d["kv_heads"]; d["all_heads"] != want {
-			return fmt.Errorf("queries, keys and values make %d heads, but qkv has %d", want, d["all_heads"])
-		}
-		return nil
 	},
 })
 
 // NormQKVRope records all that comes before attention: [Builder.NormMatMul]
 // with the query, key and value rows in one l, then [Builder.RopeKVWrite].
 func (b *Builder) NormQKVRope(q Tensor, kv KV, x Tensor, n Norm, l Linear, r Rotation, slots Tensor) {
-	b.record(normQKVRope,
+	b.Record(normQKVRope,
 		[]Tensor{q, kv.K, kv.V, x, l.Weight.Data, l.Bias, n.Weight, n.Bias, r.QNorm, r.KNorm, r.Angles, slots},
 		n.Eps, n.center(), r.Eps)
-	b.standsFor(func() {
-		qkv := b.Temp(q.Shape[0], q.Shape[1]+2*kv.K.Shape[2], q.Shape[2])
-		b.NormMatMul(qkv.Flat(), x, n, l)
-		b.RopeKVWrite(q, kv, qkv, r, slots)
-	})
 }
 
-var normQKVRope = define("norm_qkv_rope("+normMatmulInputs+" "+rotationInputs+"; eps center head_eps)"+rotationOutputs, Def{})
+var normQKVRope = define("norm_qkv_rope("+normMatmulInputs+" "+rotationInputs+"; eps center head_eps)"+rotationOutputs, Def{
+	parts: func(b *Builder, op Op) {
+		q, kv, r, slots := rotationOf(op)
+		qkv := b.Temp(q.Shape[0], q.Shape[1]+2*kv.K.Shape[2], q.Shape[2])
+		b.NormMatMul(qkv.Flat(), op.In[0], normOf(op), linearOf(op))
+		b.RopeKVWrite(q, kv, qkv, r, slots)
+	},
+})

@@ -12,10 +12,10 @@ func (l Linear) outputs() int { return l.Weight.Data.Shape[0] }
 
 // MatMul records y = x·Wᵀ + bias.
 func (b *Builder) MatMul(y, x Tensor, l Linear) {
-	b.record(matmul, []Tensor{y, x, l.Weight.Data, l.Bias})
+	b.Record(matmul, []Tensor{y, x, l.Weight.Data, l.Bias})
 }
 
-var matmul = define("matmul(x[rows,k] w[n,k] ?bias[n]) y[rows,n]", Def{
+var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 	cost: func(d dims, _ []Extent) work { return work{flops: 2 * d["rows"] * d["n"] * d["k"]} },
 	reference: func(c call) {
 		y, x, w, bias := c.out[0], c.in[0], c.in[1], c.in[2]

@@ -3,7 +3,7 @@ package kernels
 import "gonum.org/v1/gonum/floats"
 
 // Copy records y = x, converted to y's type.
-func (b *Builder) Copy(y, x Tensor) { b.record(copyOp, []Tensor{y, x}) }
+func (b *Builder) Copy(y, x Tensor) { b.Record(copyOp, []Tensor{y, x}) }
 
 var copyOp = define("copy(x[rows,n]) y[rows,n]", Def{
 	reference: func(c call) {
@@ -13,7 +13,7 @@ var copyOp = define("copy(x[rows,n]) y[rows,n]", Def{
 })
 
 // Add records y = a + x. y may be either input.
-func (b *Builder) Add(y, a, x Tensor) { b.record(add, []Tensor{y, a, x}) }
+func (b *Builder) Add(y, a, x Tensor) { b.Record(add, []Tensor{y, a, x}) }
 
 var add = define("add(a[rows,n] b[rows,n]) y[rows,n]", Def{
 	reference: func(c call) {
@@ -27,17 +27,17 @@ var add = define("add(a[rows,n] b[rows,n]) y[rows,n]", Def{
 })
 
 // Gather records y[r] = x[index[r]].
-func (b *Builder) Gather(y, x, index Tensor) { b.record(gather, []Tensor{y, x, index}) }
+func (b *Builder) Gather(y, x, index Tensor) { b.Record(gather, []Tensor{y, x, index}) }
 
 // Embed records y[r] = table[index[r]]. It is not a [Builder.Gather], since a
 // Device lays out weights as it likes.
 func (b *Builder) Embed(y Tensor, table Weight, index Tensor) {
-	b.record(embed, []Tensor{y, table.Data, index})
+	b.Record(embed, []Tensor{y, table.Data, index})
 }
 
 var (
 	gather = define("gather(*x[entries,n] index:i32[rows]) y[rows,n]", lookup)
-	embed  = define("embed(*table[entries,n] index:i32[rows]) y[rows,n]", lookup)
+	embed  = define("embed(*@table[entries,n] index:i32[rows]) y[rows,n]", lookup)
 )
 
 var lookup = Def{

@@ -22,7 +22,7 @@ func (n Norm) center() float64 {
 
 // Norm records y = n(x) along the last dimension, of rows or of each row's heads.
 func (b *Builder) Norm(y, x Tensor, n Norm) {
-	b.record(norm, []Tensor{asHeads(y), asHeads(x), n.Weight, n.Bias}, n.Eps, n.center())
+	b.Record(norm, []Tensor{asHeads(y), asHeads(x), n.Weight, n.Bias}, n.Eps, n.center())
 }
 
 // asHeads views each row of a matrix as a single head.

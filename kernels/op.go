@@ -27,6 +27,7 @@ type Op struct {
 	Attr    []float64
 	Parts   []Op   // what a fused op stands for
 	Variant string // set by [Select]
+	Within  *Def   // set by Select: the kind of op that was recorded, which this is or is a part of
 }
 
 func (op Op) String() string {
@@ -54,6 +55,21 @@ func (op Op) Dims() map[string]int {
 	return sizes
 }
 
+// Shape names the sizes that set the op's work, as in "rows=1 n=576 k=1536".
+// Those of the pools that it indexes are left out.
+func (op Op) Shape() string {
+	var words []string
+	for o, x := range op.Operands() {
+		for j, name := range o.Dims {
+			word := fmt.Sprintf("%s=%d", name, x.Shape[j])
+			if x.Present() && o.Type != I32 && (j > 0 || !o.Indexed) && name != "page_size" && !slices.Contains(words, word) {
+				words = append(words, word)
+			}
+		}
+	}
+	return strings.Join(words, " ")
+}
+
 // A Def is a kind of op.
 type Def struct {
 	Name    string
@@ -63,10 +79,11 @@ type Def struct {
 	check     func(dims) error          // what the operands' dimensions do not say
 	cost      func(dims, []Extent) work // nil for an op that only moves its operands
 	reference func(call)                // nil for a fused op
+	parts     func(*Builder, Op)        // nil for a simple op
 }
 
 // Fused reports whether ops of this kind stand for a list of parts.
-func (d *Def) Fused() bool { return d.reference == nil }
+func (d *Def) Fused() bool { return d.parts != nil }
 
 // An Operand describes one tensor of a Def.
 type Operand struct {
@@ -75,6 +92,7 @@ type Operand struct {
 	Dims     []string // dimensions of one name have one size throughout the op
 	Optional bool
 	Indexed  bool // only the rows that another operand names are touched
+	Weight   bool // a matrix from [Device.LoadWeight], in the Device's own layout
 }
 
 var defs = map[string]*Def{}
@@ -89,7 +107,7 @@ func Defs() []*Def {
 //	name(inputs; attributes) outputs
 //
 // An operand is written name[dims] or name:type[dims]. A leading ? marks it
-// optional, and a leading * indexed.
+// optional, a * indexed, and an @ as a weight.
 func define(signature string, d Def) *Def {
 	name, rest, _ := strings.Cut(signature, "(")
 	args, out, _ := strings.Cut(rest, ")")
@@ -99,13 +117,13 @@ func define(signature string, d Def) *Def {
 	return &d
 }
 
-var operandSyntax = regexp.MustCompile(`([?*]?)(\w+):?(\w*)\[([\w,]+)\]`)
+var operandSyntax = regexp.MustCompile(`([?*@]*)(\w+):?(\w*)\[([\w,]+)\]`)
 
 func operands(list string) (all []Operand) {
 	for _, m := range operandSyntax.FindAllStringSubmatch(list, -1) {
 		all = append(all, Operand{
 			Name: m[2], Type: map[string]DType{"i32": I32, "f32": F32}[m[3]], Dims: strings.Split(m[4], ","),
-			Optional: m[1] == "?", Indexed: m[1] == "*",
+			Optional: strings.Contains(m[1], "?"), Indexed: strings.Contains(m[1], "*"), Weight: strings.Contains(m[1], "@"),
 		})
 	}
 	return all

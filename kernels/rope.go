@@ -11,7 +11,7 @@ import (
 // Each angle is rounded to float32, as in transformers. That moves it by up to
 // 0.004 at position 100,000, so an exact angle would not match.
 func (b *Builder) RopeAngles(angles, positions, freqs Tensor, scale float64) {
-	b.record(ropeAngles, []Tensor{angles, positions, freqs}, scale)
+	b.Record(ropeAngles, []Tensor{angles, positions, freqs}, scale)
 }
 
 var ropeAngles = define("rope_angles(positions:i32[rows] freqs:f32[pairs]; scale) angles:f32[rows,dim]", Def{
@@ -36,7 +36,7 @@ var ropeAngles = define("rope_angles(positions:i32[rows] freqs:f32[pairs]; scale
 
 // Rope records y = x with each head rotated by its row's angles. Element i is
 // paired with element i + dim/2.
-func (b *Builder) Rope(y, x, angles Tensor) { b.record(rope, []Tensor{y, x, angles}) }
+func (b *Builder) Rope(y, x, angles Tensor) { b.Record(rope, []Tensor{y, x, angles}) }
 
 var rope = define("rope(x[rows,heads,dim] angles:f32[rows,dim]) y[rows,heads,dim]", Def{
 	check: func(d dims) error {

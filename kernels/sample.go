@@ -25,7 +25,7 @@ type Sampling struct {
 // last one left, as in transformers; tokens tied at a cut all stay. The draw
 // then picks by inverse CDF, in the order of the ids.
 func (b *Builder) Sample(tokens, logits Tensor, s Sampling) {
-	b.record(sample, []Tensor{tokens, logits, s.Temperature, s.TopK, s.TopP, s.MinP, s.Draw})
+	b.Record(sample, []Tensor{tokens, logits, s.Temperature, s.TopK, s.TopP, s.MinP, s.Draw})
 }
 
 var sample = define("sample(logits:f32[rows,vocab] temperature:f32[rows] top_k:i32[rows] "+

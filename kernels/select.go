@@ -19,25 +19,30 @@ const (
 )
 
 // Select returns the ops that dev runs for ops, each with its Variant set: the
-// one that forced has for its name, else the best that fits. A fused op gives
-// way to its parts if no variant fits it, or if one of the parts is forced.
-func Select(dev Device, ops []Op, forced map[string]string) ([]Op, error) {
+// one that forced has for its name, else the first of preferred that fits, else
+// the best that fits. A fused op gives way to its parts if no variant fits it,
+// if one of the parts is forced, or if only a part has a preferred variant.
+func Select(dev Device, ops []Op, forced map[string]string, preferred ...string) ([]Op, error) {
 	var selected []Op
 	for _, op := range ops {
-		name, err := choose(op, dev.Variants(op), forced)
+		op.Within = op.Def
+		name, err := choose(dev, op, forced, preferred)
 		if err != nil {
 			return nil, fmt.Errorf("compile %v on %s: %w", op, dev.Info().Name, err)
 		}
 		if op.Def.Fused() && (name == Unfused || name == Plain) {
-			forParts := forced
+			forced, preferred := forced, preferred
 			if name == Plain {
-				forParts = map[string]string{AllOps: Plain}
+				forced, preferred = map[string]string{AllOps: Plain}, nil
 			}
-			parts, err := Select(dev, op.Parts, forParts)
+			parts, err := Select(dev, op.Parts, forced, preferred...)
 			if err != nil {
 				return nil, err
 			}
-			selected = append(selected, parts...)
+			for _, part := range parts {
+				part.Within = op.Def
+				selected = append(selected, part)
+			}
 			continue
 		}
 		op.Variant = name
@@ -46,11 +51,11 @@ func Select(dev Device, ops []Op, forced map[string]string) ([]Op, error) {
 	return selected, nil
 }
 
-func choose(op Op, variants []Variant, forced map[string]string) (string, error) {
+func choose(dev Device, op Op, forced map[string]string, preferred []string) (string, error) {
 	want, isForced := forced[op.Def.Name]
 	problem := "does not exist"
 	var fit, misfits []string
-	for _, v := range variants {
+	for _, v := range dev.Variants(op) {
 		if v.Misfit == "" {
 			fit = append(fit, v.Name)
 			continue
@@ -65,6 +70,7 @@ func choose(op Op, variants []Variant, forced map[string]string) (string, error)
 	}
 
 	all, allForced := forced[AllOps]
+	liked := slices.IndexFunc(preferred, func(name string) bool { return slices.Contains(fit, name) })
 	switch {
 	case len(fit) == 0:
 		return "", fmt.Errorf("no variant fits %v: %s", op.Out, strings.Join(misfits, "; "))
@@ -73,7 +79,11 @@ func choose(op Op, variants []Variant, forced map[string]string) (string, error)
 			want, problem, strings.Join(fit, ", "), op.Def.Name, fit[0])
 	case isForced:
 		return want, nil
-	case hasForcedPart(op, forced):
+	case hasPart(op, func(part Op) bool { return forced[part.Def.Name] != "" }):
+		return Unfused, nil
+	case liked >= 0:
+		return preferred[liked], nil
+	case preferred != nil && hasPart(op, func(part Op) bool { return fitsOneOf(dev, part, preferred) }):
 		return Unfused, nil
 	case allForced && slices.Contains(fit, all):
 		return all, nil
@@ -83,9 +93,10 @@ func choose(op Op, variants []Variant, forced map[string]string) (string, error)
 	return fit[0], nil
 }
 
-func hasForcedPart(op Op, forced map[string]string) bool {
-	return slices.ContainsFunc(op.Parts, func(part Op) bool {
-		_, ok := forced[part.Def.Name]
-		return ok || hasForcedPart(part, forced)
-	})
+func hasPart(op Op, such func(Op) bool) bool {
+	return slices.ContainsFunc(op.Parts, func(part Op) bool { return such(part) || hasPart(part, such) })
+}
+
+func fitsOneOf(dev Device, op Op, names []string) bool {
+	return slices.ContainsFunc(dev.Variants(op), func(v Variant) bool { return v.Misfit == "" && slices.Contains(names, v.Name) })
 }

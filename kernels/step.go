@@ -24,7 +24,7 @@ type KV struct{ K, V Tensor }
 
 // KVWrite records the store of each row's keys and values in its slot.
 func (b *Builder) KVWrite(kv KV, k, v, slots Tensor) {
-	b.record(kvWrite, []Tensor{kv.K, kv.V, k, v, slots})
+	b.Record(kvWrite, []Tensor{kv.K, kv.V, k, v, slots})
 }
 
 const cacheOperands = "*k_cache[pages,page_size,kv_heads,dim] *v_cache[pages,page_size,kv_heads,dim]"

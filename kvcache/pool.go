@@ -9,6 +9,7 @@ package kvcache
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 )
 
@@ -26,6 +27,21 @@ type Pool struct {
 // NewPool returns a Pool of pages 1 to pages, each of pageSize tokens.
 func NewPool(pages, pageSize int) *Pool {
 	return &Pool{pages: pages, pageSize: pageSize, holders: []int32{1}}
+}
+
+// Reset makes a Pool with no page in use hand them out from the first again.
+func (p *Pool) Reset() {
+	if p.Used() == 0 {
+		p.holders, p.free = p.holders[:1], p.free[:0]
+	}
+}
+
+// Shuffle makes the Pool hand out its free pages in a random order.
+func (p *Pool) Shuffle(rng *rand.Rand) {
+	for len(p.holders) <= p.pages {
+		p.free, p.holders = append(p.free, int32(len(p.holders))), append(p.holders, 0)
+	}
+	rng.Shuffle(len(p.free), func(i, j int) { p.free[i], p.free[j] = p.free[j], p.free[i] })
 }
 
 // PagesFor returns how many pages hold that many tokens.

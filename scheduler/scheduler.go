@@ -8,6 +8,7 @@
 package scheduler
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,6 +24,9 @@ type Seq struct {
 	Forced []int32 // its first new tokens, whatever is sampled
 	Cut    int     // if positive, this many tokens of the prompt are prefilled before the rest
 	Tag    any     // for the owner
+	// Prefilled skips the prompt, whose pages are taken to hold its keys and
+	// values. Decode starts from the first Forced token, which must not end it.
+	Prefilled bool
 
 	PromptLen int
 	Computed  int // tokens whose keys and values are cached
@@ -89,12 +93,18 @@ func (s *Scheduler) Add(seq *Seq) error {
 	if len(seq.Tokens) == 0 || seq.MaxLen <= len(seq.Tokens) {
 		return fmt.Errorf("a sequence needs a prompt and room for a new token, but has %d of at most %d tokens", len(seq.Tokens), seq.MaxLen)
 	}
+	if seq.Prefilled && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2) {
+		return errors.New("a prefilled sequence needs its first new token, and room for a second")
+	}
 	if err := s.Holds(seq.MaxLen); err != nil {
 		return fmt.Errorf("the sequence does not fit: %w", err)
 	}
 	// With room for all that is to come, steps allocate nothing.
 	seq.PromptLen = len(seq.Tokens)
 	seq.Tokens = append(make([]int32, 0, seq.MaxLen), seq.Tokens...)
+	if seq.Prefilled {
+		seq.Computed, seq.Tokens = seq.PromptLen, append(seq.Tokens, seq.Forced[0])
+	}
 	seq.Pages = slices.Grow(seq.Pages, s.pool.PagesFor(seq.MaxLen))
 	s.waiting = append(s.waiting, seq)
 	return nil

@@ -49,6 +49,9 @@ func rankOf(f *pflag.Flag) string {
 // A listValue takes all the words up to the next flag, joined by spaces.
 type listValue interface{ allowsNone() bool }
 
+// A wordsValue is a listValue that is set once for each word, so that words may hold spaces.
+type wordsValue interface{ takesWords() }
+
 var negativeNumber = regexp.MustCompile(`^-\.?\d`)
 
 func isValue(word string) bool {
@@ -56,40 +59,52 @@ func isValue(word string) bool {
 	return !strings.HasPrefix(word, "-") || word == "-" || negativeNumber.MatchString(word) || strings.Contains(name, " ")
 }
 
-// rewrite turns arguments as Python's argparse reads them into --name=value words for pflag.
-func rewrite(flags *pflag.FlagSet, args []string) (out []string, err error) {
+// rewrite turns arguments as Python's argparse reads them into --name=value words
+// for pflag, and those that belong to no flag, which are all that follow "--" too.
+func rewrite(flags *pflag.FlagSet, args []string) (out, positional []string, err error) {
 	for len(args) > 0 {
 		word := args[0]
 		args = args[1:]
-		if word == "-h" {
+		switch {
+		case word == "-h":
 			word = "--help"
-		}
-		if !strings.HasPrefix(word, "--") || word == "--" {
-			return nil, fmt.Errorf("%q belongs to no flag", word)
+		case word == "--":
+			return out, append(positional, args...), nil
+		case isValue(word):
+			positional = append(positional, word)
+			continue
+		case !strings.HasPrefix(word, "--"):
+			return nil, nil, fmt.Errorf("unknown flag %s", word)
 		}
 		name, value, attached := strings.Cut(word[2:], "=")
 		f, err := resolve(flags, strings.ReplaceAll(name, "_", "-"))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
+		values := []string{value}
 		list, isList := f.Value.(listValue)
 		switch {
 		case attached:
 		case f.NoOptDefVal != "":
-			value = f.NoOptDefVal
+			values[0] = f.NoOptDefVal
 		default:
 			n := 0
 			for n < len(args) && isValue(args[n]) && (isList || n == 0) {
 				n++
 			}
 			if n == 0 && (!isList || !list.allowsNone()) {
-				return nil, fmt.Errorf("--%s needs a value", f.Name)
+				return nil, nil, fmt.Errorf("--%s needs a value", f.Name)
 			}
-			value, args = strings.Join(args[:n], " "), args[n:]
+			values, args = args[:n], args[n:]
 		}
-		out = append(out, "--"+f.Name+"="+value)
+		if _, ok := f.Value.(wordsValue); !ok {
+			values = []string{strings.Join(values, " ")}
+		}
+		for _, value := range values {
+			out = append(out, "--"+f.Name+"="+value)
+		}
 	}
-	return out, nil
+	return out, positional, nil
 }
 
 // resolve returns the flag that has a name, or else the only one that starts with it.

@@ -21,10 +21,10 @@ func TestArgumentsAreReadAsArgparseReadsThem(t *testing.T) {
 		"--enable-metrics --port 1":                 "enable-metrics=; port=1",
 		"--nonsense":                                "unknown flag --nonsense",
 		"--batch-size --correct":                    "--batch-size needs a value",
-		"--cut-len 1 2":                             `"2" belongs to no flag`,
+		"-x":                                        "unknown flag -x",
 	} {
 		flags := benchCommand().Flags()
-		args, err := rewrite(flags, strings.Fields(line))
+		args, _, err := rewrite(flags, strings.Fields(line))
 		if err == nil {
 			err = flags.Parse(args)
 		}
@@ -49,7 +49,7 @@ func TestFlagsAreHonouredRefusedOrNoted(t *testing.T) {
 		"--batch-size 1 0": "--batch-size", "--input-len -4": "--input-len", "--output-len 0": "--output-len", "--page-size 0": "--page-size",
 		"--threads 0": "--threads", "--repeat 0": "--repeat", "--cut-len -1": "--cut-len", "--max-total-tokens 0": "--max-total-tokens",
 		"--mem-frac NaN": "--mem-fraction-static", "--json-model [1]": "JSON object", "--kernel gemm=x": "matmul", "--base-gpu-id x": "--base-gpu-id",
-		"--reference r": "needs --correctness-test",
+		"--cut-len 1 2": `"2" belongs to no flag`, "--reference r": "needs --correctness-test",
 	} {
 		u.refuses(2, bench+flags, want)
 	}

@@ -12,18 +12,19 @@ import (
 // locateFault runs a command again, waiting after each op, and returns the
 // error that names the op and its layer. It takes a new process, since a
 // kernel's fault leaves this one no use of the GPU. That run keeps no results.
-func locateFault(cmd *cobra.Command, args []string, fault error) error {
+func locateFault(cmd *cobra.Command, line commandLine, fault error) error {
 	fmt.Fprintf(os.Stderr, "tacho: %v; running again with --sync-each-op to find it\n", fault)
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	again := exec.CommandContext(cmd.Context(), self, append(args, "--sync-each-op", "--log-level=error")...)
+	flags := []string{"--sync-each-op", "--log-level=error"}
 	for name, value := range map[string]string{"result-filename": "", "repeat": "1", "output": os.DevNull} {
 		if cmd.Flags().Lookup(name) != nil {
-			again.Args = append(again.Args, "--"+name+"="+value)
+			flags = append(flags, "--"+name+"="+value)
 		}
 	}
+	again := exec.CommandContext(cmd.Context(), self, line.words(flags...)...)
 	var said strings.Builder
 	again.Stderr = &said
 	if again.Run() == nil {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -53,24 +55,52 @@ func run(args []string) int {
 func execute(root *cobra.Command, args []string) error {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
-	if len(args) > 0 && args[0] != cobra.ShellCompRequestCmd && args[0] != cobra.ShellCompNoDescRequestCmd {
-		cmd, _, err := root.Find(args[:1])
-		if err != nil {
-			return usagef("there is no command %q; `tacho --help` lists them", args[0])
-		}
-		if cmd.HasLocalFlags() && cmd != root {
-			cmd.InitDefaultHelpFlag()
-			rest, err := rewrite(cmd.Flags(), args[1:])
-			if err != nil {
-				return usagef("%w; see `tacho %s --help`", err, cmd.Name())
-			}
-			args = append([]string{args[0]}, rest...)
-		}
+	line, err := parseLine(root, args)
+	if err != nil {
+		return err
 	}
-	root.SetArgs(args)
+	root.SetArgs(line.words())
 	cmd, err := root.ExecuteContextC(context.Background())
 	if errors.Is(err, cuda.ErrFault) {
-		return locateFault(cmd, args, err)
+		return locateFault(cmd, line, err)
 	}
 	return err
+}
+
+// A commandLine is the arguments as cobra takes them.
+type commandLine struct{ command, flags, positional []string }
+
+func (l commandLine) words(moreFlags ...string) []string {
+	words := slices.Concat(l.command, l.flags, moreFlags)
+	if l.positional != nil {
+		words = append(append(words, "--"), l.positional...)
+	}
+	return words
+}
+
+func parseLine(cmd *cobra.Command, args []string) (l commandLine, err error) {
+	for cmd.HasSubCommands() && len(args) > 0 && isValue(args[0]) && !strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		i := slices.IndexFunc(cmd.Commands(), func(c *cobra.Command) bool { return c.Name() == args[0] || c.HasAlias(args[0]) })
+		if i < 0 {
+			return l, usagef("there is no command %q; `%s --help` lists them", args[0], cmd.CommandPath())
+		}
+		cmd, l.command, args = cmd.Commands()[i], append(l.command, args[0]), args[1:]
+	}
+	if cmd.HasSubCommands() || !cmd.HasLocalFlags() {
+		l.flags = args
+		return l, nil
+	}
+	cmd.InitDefaultHelpFlag()
+	l.flags, l.positional, err = rewrite(cmd.Flags(), args)
+	switch {
+	case err != nil || slices.Contains(l.flags, "--help=true"):
+	case cmd.Args != nil:
+		err = cmd.Args(cmd, l.positional)
+	case l.positional != nil:
+		err = fmt.Errorf("%q belongs to no flag", l.positional[0])
+	}
+	if err != nil {
+		return l, usagef("%w; see `%s --help`", err, cmd.CommandPath())
+	}
+	return l, nil
 }

@@ -54,7 +54,7 @@ func (d *device) Variants(op kernels.Op) []kernels.Variant {
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
-	p := &program{dev: d, in: in, out: out, timed: o.Timed}
+	p := &program{dev: d, in: in, out: out, options: o}
 	for _, op := range ops {
 		p.spans = append(p.spans, kernels.Span{Op: op})
 	}
@@ -65,17 +65,32 @@ type program struct {
 	dev     *device
 	in, out kernels.Tensor
 	spans   []kernels.Span
-	timed   bool
+	options kernels.Options
 }
 
 func (p *program) Start(in []byte) error { return p.dev.Write(p.in, in) }
 
 func (p *program) Wait(out []byte) error {
-	for i, span := range p.spans {
-		start := time.Now()
-		span.Op.Reference(p.dev.From, p.dev.info.Threads)
-		if p.timed {
-			p.spans[i].Time = time.Since(start)
+	began := time.Now()
+	for i := range p.spans {
+		span := &p.spans[i]
+		run := func() error {
+			span.Op.Reference(p.dev.From, cmp.Or(p.options.Threads, p.dev.info.Threads))
+			return nil
+		}
+		var err error
+		switch {
+		case p.options.Observer != nil:
+			err = p.options.Observer.Around(span.Op, run)
+		case p.options.Timed:
+			span.Start = time.Since(began)
+			err = run()
+			span.Time = time.Since(began) - span.Start
+		default:
+			err = run()
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return p.dev.Read(out, p.out)

@@ -20,10 +20,11 @@ func Describe(name string, threads int) (kernels.Info, error) {
 	sys := system{os.DirFS("/")}
 	memory, err := sys.availableMemory()
 	return kernels.Info{
-		Name:     name,
-		Hardware: cmp.Or(sys.field("proc/cpuinfo", "model name"), runtime.GOARCH),
-		Threads:  cmp.Or(threads, sys.usableCPUs(runtime.NumCPU())),
-		Memory:   memory,
+		Name:       name,
+		Hardware:   cmp.Or(sys.field("proc/cpuinfo", "model name"), runtime.GOARCH),
+		Threads:    cmp.Or(threads, sys.usableCPUs(runtime.NumCPU())),
+		Memory:     memory,
+		CacheBytes: sys.cacheBytes(),
 	}, err
 }
 
@@ -56,6 +57,23 @@ func (s system) availableMemory() (int64, error) {
 		}
 	}
 	return available, nil
+}
+
+// cacheBytes adds up the caches of the last level, each once however many processors share it.
+func (s system) cacheBytes() (total int64) {
+	caches, _ := fs.Glob(s, "sys/devices/system/cpu/cpu[0-9]*/cache/index[0-9]")
+	last, seen := int64(0), map[string]bool{}
+	for _, dir := range caches {
+		level, _ := number(s.text(dir, "level"))
+		if level > last {
+			last, total, seen = level, 0, map[string]bool{}
+		}
+		if sharers := s.text(dir, "shared_cpu_list"); level == last && !seen[sharers] {
+			kib, _ := number(strings.TrimSuffix(s.text(dir, "size"), "K"))
+			total, seen[sharers] = total+kib<<10, true
+		}
+	}
+	return total
 }
 
 // usableCPUs lowers cpus to the whole processors that the cgroups' quotas pay

@@ -5,6 +5,7 @@ package host
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"unsafe"
 
@@ -26,7 +27,9 @@ const (
 // resident only when they are touched. The zero value is ready to use.
 type Memory struct {
 	mappings [][]byte
-	spare    []byte // the unused end of the last weight chunk
+	chunk    uint64            // the address of the last weight chunk
+	spare    []byte            // its unused end
+	weights  map[uint64]uint64 // the address of each weight's chunk, by its own
 }
 
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
@@ -54,7 +57,17 @@ func (m *Memory) Alloc(t kernels.DType, shape ...int) (kernels.Tensor, error) {
 
 // Free implements [kernels.Device].
 func (m *Memory) Free(x kernels.Tensor) error {
-	i := slices.IndexFunc(m.mappings, func(b []byte) bool { return address(b) == x.Addr })
+	start := x.Addr
+	if chunk, ok := m.weights[start]; ok { // a chunk goes with its last weight
+		delete(m.weights, start)
+		if start = chunk; slices.Contains(slices.Collect(maps.Values(m.weights)), chunk) {
+			return nil
+		}
+		if chunk == m.chunk {
+			m.spare = nil
+		}
+	}
+	i := slices.IndexFunc(m.mappings, func(b []byte) bool { return address(b) == start })
 	if i < 0 {
 		return fmt.Errorf("free %v: not an allocation of this device", x)
 	}
@@ -85,7 +98,12 @@ func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threa
 		if m.spare, err = m.reserve(max(size, weightChunk)); err != nil {
 			return kernels.Weight{}, err
 		}
+		m.chunk = address(m.spare)
 	}
+	if m.weights == nil {
+		m.weights = map[uint64]uint64{}
+	}
+	m.weights[address(m.spare)] = m.chunk
 	dst := m.spare[:size]
 	m.spare = m.spare[size:]
 

@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"tacho/kernels"
+)
+
+// A workspace is the memory that programs keep their temporaries in, and the
+// programs that were compiled for it. An Engine and its forks have one.
+type workspace struct {
+	kernels.Tensor
+	programs map[programKey]*program
+}
+
+type programKey struct {
+	owner *Engine
+	shape
+}
+
+// drop closes the programs of the engines that it is told to, and frees the memory if none is left.
+func (w *workspace) drop(dev kernels.Device, of func(*Engine) bool) (err error) {
+	for key, p := range w.programs {
+		if of(key.owner) {
+			err = errors.Join(err, p.Close())
+			key.owner.last = nil
+			delete(w.programs, key)
+		}
+	}
+	if len(w.programs) == 0 && w.Present() {
+		err = errors.Join(err, dev.Free(w.Tensor))
+		w.Tensor = kernels.Tensor{}
+	}
+	return err
+}
+
+// growWorkspace replaces the workspace, and so drops all programs.
+func (e *Engine) growWorkspace(need int) error {
+	kv := int64(e.pool.Used()*e.Budget.PageSize) * e.Budget.KVBytesPerToken
+	free := e.dev.Info().Memory - e.Budget.WeightBytes - kv
+	if int64(need) > free {
+		return fmt.Errorf("its activations take %s, but %s of memory is left; lower --chunked-prefill-size or the batch size",
+			size(int64(need)), size(free))
+	}
+	if err := e.workspace.drop(e.dev, func(*Engine) bool { return true }); err != nil {
+		return err
+	}
+	// Some to spare, so that a slightly larger step does not drop them again.
+	memory, err := e.dev.Alloc(kernels.I32, min(need+need/4, int(free))/4)
+	if err != nil {
+		memory, err = e.dev.Alloc(kernels.I32, need/4)
+	}
+	if err == nil {
+		e.workspace.Tensor = memory
+	}
+	return err
+}
+
+// Close frees the programs and their temporaries, and what a fork does not share.
+func (e *Engine) Close() error {
+	err := e.workspace.drop(e.dev, func(owner *Engine) bool { return owner == e })
+	for _, x := range e.owned {
+		err = errors.Join(err, e.dev.Free(x))
+	}
+	e.owned = nil
+	return err
+}

@@ -1,0 +1,20 @@
+package kernels
+
+// A Gauged Device can measure its own limits.
+type Gauged interface {
+	// Ceilings measures them now, for weights of type t, in a fraction of a second.
+	Ceilings(t DType) (Ceilings, error)
+}
+
+// Ceilings are the rates that bound all ops on a Device.
+type Ceilings struct {
+	Bytes float64 // read in a second, from beyond the caches
+	FLOPs float64 // in a second, by the fastest instructions that multiply the type
+}
+
+// Floor returns the least seconds that work of that cost can take, and
+// whether it is memory rather than arithmetic that sets them.
+func (c Ceilings) Floor(cost Cost) (seconds float64, memoryBound bool) {
+	reading, multiplying := float64(cost.Bytes)/c.Bytes, float64(cost.FLOPs)/c.FLOPs
+	return max(reading, multiplying), reading >= multiplying
+}

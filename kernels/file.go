@@ -1,0 +1,31 @@
+package kernels
+
+// An Extensible Device takes variants from users' files.
+type Extensible interface {
+	// LoadFile compiles a file into the variant of that name, which replaces an
+	// earlier file's in programs compiled from then on. It is listed after the
+	// Device's own variants, so it runs only if [Select] is told to use it.
+	LoadFile(variant, path string) error
+	// Files describes what is loaded, in the order of first loading.
+	Files() []File
+	// Source returns a file to start from, which is one of the Device's own
+	// variants in the form that LoadFile takes, and the extension that it needs.
+	Source(op, variant string) (text, extension string, err error)
+}
+
+// A File is a variant that was loaded from a user's file.
+type File struct {
+	Path     string   `json:"path"`
+	SHA256   string   `json:"sha256"`
+	Variant  string   `json:"variant"`
+	Ops      []string `json:"ops"`
+	Launches int64    `json:"launches"` // since it was loaded: of kernels on a GPU, of phases on the CPU
+	Kernels  []Kernel `json:"kernels"`
+}
+
+// A Kernel is what the compiler made of one function of a [File].
+type Kernel struct {
+	Name       string `json:"name"`
+	Registers  int    `json:"registers"`
+	SpillBytes int    `json:"spill_bytes"`
+}
