@@ -40,8 +40,9 @@ type Engine struct {
 	workspace    *workspace
 	compilations int
 	ran          variants
-	output       kernels.Tensor   // the sampled tokens, which outlast their step
-	owned        []kernels.Tensor // what a fork allocated
+	misfits      map[string]string // by preferred variant, why it could not run an op
+	output       kernels.Tensor    // the sampled tokens, which outlast their step
+	owned        []kernels.Tensor  // what a fork allocated
 
 	// These are reused, so that a steady step allocates nothing.
 	staging  []byte

@@ -105,7 +105,7 @@ func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, nee
 	if err != nil {
 		return nil, nil, err
 	}
-	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}}
+	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}, misfits: map[string]string{}}
 	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
 	e.scheduler = scheduler.New(e.pool, scheduler.Limits{Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows})
 	e.model, needed = model.Outline(c, b.DType)

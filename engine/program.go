@@ -90,5 +90,6 @@ func (e *Engine) programFor(s shape) (*program, error) {
 	e.workspace.programs[programKey{e, s}] = p
 	e.compilations++
 	e.ran.add(p.ops)
+	e.noteMisfits(p.recorded)
 	return p, nil
 }

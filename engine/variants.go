@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,12 +20,14 @@ func (v variants) add(ops []kernels.Op) {
 	}
 }
 
+func (v variants) all() []string { return slices.Concat(slices.Collect(maps.Values(v))...) }
+
 // lacks returns the first forced variant that is not among v, as OP=VARIANT.
 func (v variants) lacks(forced map[string]string) string {
 	for _, name := range slices.Sorted(maps.Keys(forced)) {
 		present, fused := v[name], slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool { return d.Name == name && d.Fused() })
 		if name == kernels.AllOps {
-			present, fused = slices.Concat(slices.Collect(maps.Values(v))...), true
+			present, fused = v.all(), true
 		}
 		// A fused op that is forced into its parts leaves no op of its own name.
 		inParts := fused && (forced[name] == kernels.Unfused || forced[name] == kernels.Plain)
@@ -51,10 +54,30 @@ func (e *Engine) checkForcedCanRun() error {
 	return nil
 }
 
-// CheckForcedRan returns an error if no step so far has run one of the forced variants.
+func (e *Engine) noteMisfits(ops []kernels.Op) {
+	if e.Budget.Preferred == nil {
+		return
+	}
+	for _, op := range ops {
+		for _, v := range e.dev.Variants(op) {
+			if v.Misfit != "" {
+				e.misfits[v.Name] = fmt.Sprintf("for %s at %s it %s", op.Def.Name, op.Shape(), v.Misfit)
+			}
+		}
+		e.noteMisfits(op.Parts)
+	}
+}
+
+// CheckForcedRan returns an error if no step so far has run one of the forced or preferred variants.
 func (e *Engine) CheckForcedRan() error {
 	if forced := e.ran.lacks(e.Budget.Kernels); forced != "" {
 		return fmt.Errorf("--kernel %s never ran, since no step had that op; drop it, or use lengths that reach it", forced)
+	}
+	for _, name := range e.Budget.Preferred {
+		if !slices.Contains(e.ran.all(), name) {
+			return fmt.Errorf("%s never ran: %s; `tacho op list` shows what fits where", name,
+				cmp.Or(e.misfits[name], "no step had its ops, or another variant was chosen for them"))
+		}
 	}
 	return nil
 }

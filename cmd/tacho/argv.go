@@ -21,6 +21,7 @@ const (
 	rankUsual = "0" // the usual flags of SGLang
 	rankOurs  = "1"
 	rankRare  = "2"
+	rankLast  = "3" // ours that would take a prefix from another flag
 )
 
 func annotate(f *pflag.Flag, key string, values ...string) {
@@ -37,6 +38,13 @@ func usual(flags *pflag.FlagSet) {
 			annotate(f, rankKey, rankUsual)
 		}
 	})
+}
+
+// last gives the named flags the last rank.
+func last(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		annotate(flags.Lookup(name), rankKey, rankLast)
+	}
 }
 
 func rankOf(f *pflag.Flag) string {

@@ -28,6 +28,7 @@ type engineFlags struct {
 	threads, seed    int
 	gpu              gpuFlags
 	options          engine.Options
+	kernelFiles      []string
 
 	whyNoGPU error // when the CPU is the default
 }
@@ -66,6 +67,8 @@ func addEngineFlags(flags *pflag.FlagSet) *engineFlags {
 	f.gpu.addOurs(set)
 	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads (default: all that this process may use)")
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
+	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
+	last(set, "kernel-file")
 	f.foreign.add(set, sglangFlags)
 
 	flags.SortFlags = false

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -57,6 +58,9 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 	if err != nil {
 		return err
 	}
+	if err := m.loadKernelFiles(dev); err != nil {
+		return errors.Join(err, dev.Close())
+	}
 	start := time.Now()
 	return m.runOn(ctx, dev, m.options, func(e *engine.Engine) error {
 		info := e.Device()
@@ -72,6 +76,7 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 		if len(e.Unused) > 0 {
 			m.log.warnf("the model does not use these tensors of its checkpoint: %s", strings.Join(e.Unused, ", "))
 		}
+		defer printKernelFiles(os.Stderr, dev)
 		return cmp.Or(use(e), e.CheckForcedRan())
 	})
 }

@@ -14,14 +14,22 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 )
 
 // PanelRows is the number of a weight's rows that are packed together.
 const PanelRows = int(C.PANEL)
+
+// These describe the variants "read_ceiling" and "multiply_ceiling".
+const (
+	CeilingJobBytes = int(C.CEILING_JOB_BYTES)
+	CeilingReadWays = int(C.CEILING_READ_WAYS)
+)
 
 // Pack stores up to PanelRows rows of k values in a zeroed panel of the given type.
 func Pack(panel []byte, dtype int64, values []float32, k int) {
@@ -30,8 +38,17 @@ func Pack(panel []byte, dtype int64, values []float32, k int) {
 
 // A Variant is one implementation of an op.
 type Variant struct {
-	Name string
-	c    *C.Variant
+	Op, Name string
+	// File of the Sources defines it, and Unit is the one that was compiled. They may be the same.
+	File, Unit string
+	c          *C.Variant
+}
+
+func listed(first *C.Variant) (all []Variant) {
+	for v := first; v != nil; v = v.next {
+		all = append(all, Variant{C.GoString(v.op), C.GoString(v.name), path.Base(C.GoString(v.file)), path.Base(C.GoString(v.unit)), v})
+	}
+	return all
 }
 
 // Variants returns the variants of the named op, best first.
@@ -39,8 +56,8 @@ func Variants(op string) []Variant { return slices.Clone(variants()[op]) }
 
 var variants = sync.OnceValue(func() map[string][]Variant {
 	byOp := map[string][]Variant{}
-	for v := C.tacho_variants(); v != nil; v = v.next {
-		byOp[C.GoString(v.op)] = append(byOp[C.GoString(v.op)], Variant{C.GoString(v.name), v})
+	for _, v := range listed(C.tacho_variants()) {
+		byOp[v.Op] = append(byOp[v.Op], v)
 	}
 	for _, list := range byOp {
 		slices.SortFunc(list, func(a, b Variant) int { return cmp.Or(cmp.Compare(b.c.tier, a.c.tier), cmp.Compare(a.Name, b.Name)) })
@@ -49,12 +66,18 @@ var variants = sync.OnceValue(func() map[string][]Variant {
 })
 
 // Misfit says why v cannot run an op with these arguments here, or nothing if it can.
-func (v Variant) Misfit(args []byte) string {
-	return C.GoString(C.tacho_plan(v.c, unsafe.Pointer(&args[0]), 1).misfit)
+func (v Variant) Misfit(args []byte) string { return v.MisfitOn(1, args) }
+
+// MisfitOn is like Misfit, for that many threads.
+func (v Variant) MisfitOn(threads int, args []byte) string {
+	return C.GoString(C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads)).misfit)
 }
 
 // A Pool is the threads that run Programs, one at a time.
-type Pool struct{ c *C.Pool }
+type Pool struct {
+	c       *C.Pool
+	threads int
+}
 
 // NewPool starts threads-1 threads; the caller of [Program.Wait] is the last.
 func NewPool(threads int) (*Pool, error) {
@@ -62,8 +85,11 @@ func NewPool(threads int) (*Pool, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("start %d threads: %w", threads, err)
 	}
-	return &Pool{pool}, nil
+	return &Pool{pool, threads}, nil
 }
+
+// Poison fills all scratch memory with NaN.
+func (p *Pool) Poison() { C.tacho_pool_poison(p.c) }
 
 // Close ends the threads. The Pool's Programs must not run afterwards.
 func (p *Pool) Close() {
@@ -80,11 +106,19 @@ type Call struct {
 }
 
 // A Program is a list of calls, ready to run.
-type Program struct{ c *C.Program }
+type Program struct {
+	c     *C.Program
+	calls int
+}
 
 // NewProgram plans the calls and reserves their scratch memory.
 func (p *Pool) NewProgram(calls []Call, timed bool) (*Program, error) {
-	program, err := C.tacho_program_new(p.c, C.int64_t(len(calls)), C.bool(timed))
+	return p.NewProgramOn(p.threads, calls, timed)
+}
+
+// NewProgramOn is like NewProgram, but only that many of the threads will work.
+func (p *Pool) NewProgramOn(threads int, calls []Call, timed bool) (*Program, error) {
+	program, err := C.tacho_program_new(p.c, C.int64_t(len(calls)), C.int(min(threads, p.threads)), C.bool(timed))
 	if program == nil {
 		return nil, err
 	}
@@ -94,16 +128,29 @@ func (p *Pool) NewProgram(calls []Call, timed bool) (*Program, error) {
 			return nil, fmt.Errorf("reserve scratch memory: %w", err)
 		}
 	}
-	return &Program{program}, nil
+	return &Program{program, len(calls)}, nil
 }
 
 // Start wakes the Pool's threads.
-func (p *Program) Start() { C.tacho_program_start(p.c) }
+func (p *Program) Start() { p.StartCalls(0, p.calls) }
 
-// Wait works beside them until the step is done.
-func (p *Program) Wait() { C.tacho_program_wait(p.c) }
+// StartCalls wakes them for the calls from first to before end.
+func (p *Program) StartCalls(first, end int) {
+	C.tacho_program_start(p.c, C.int64_t(first), C.int64_t(end))
+}
+
+// Wait works beside them until the step is done. If a call from a loaded
+// library faults, it returns which and the signal; else the signal is zero.
+func (p *Program) Wait() (call int, signal syscall.Signal) {
+	fault := C.tacho_program_wait(p.c)
+	return int(fault.op), syscall.Signal(fault.signal)
+}
+
+// Phases returns how many call i has.
+func (p *Program) Phases(i int) int { return int(C.tacho_program_op_phases(p.c, C.int64_t(i))) }
 
 // End returns how long after the start of a timed Program's last step call i ended.
+// Call -1 ends as the first begins.
 func (p *Program) End(i int) time.Duration {
 	return time.Duration(C.tacho_program_op_end(p.c, C.int64_t(i)))
 }

@@ -8,11 +8,6 @@
 #define LANES 8
 #define REGISTERS 16
 
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+BEGIN_TARGET("avx2,fma,f16c")
 #include "tuned.h"
-#pragma clang attribute pop
-#else
-#pragma GCC target("avx2,fma,f16c")
-#include "tuned.h"
-#endif
+END_TARGET

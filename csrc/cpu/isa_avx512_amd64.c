@@ -8,12 +8,6 @@
 #define LANES 16
 #define REGISTERS 32
 
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c"))), \
-                             apply_to = function)
+BEGIN_TARGET("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c")
 #include "tuned.h"
-#pragma clang attribute pop
-#else
-#pragma GCC target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c")
-#include "tuned.h"
-#endif
+END_TARGET

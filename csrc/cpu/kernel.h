@@ -40,15 +40,17 @@ typedef struct Variant {
   const char *op, *name;
   Tier tier;
   Plan (*plan)(const void *args, int threads);  // may read shapes, never a tensor's data
+  const char *file, *unit;                      // that defines it, and that was compiled for it
+  bool guarded;                                 // a fault in it is caught
   const struct Variant *next;
 } Variant;
 
 void tacho_register(Variant *);
 
-#define VARIANT(op, name, tier, plan)                            \
-  __attribute__((constructor)) static void register_##op(void) { \
-    static Variant variant = {#op, name, tier, plan, 0};         \
-    tacho_register(&variant);                                    \
+#define VARIANT(op, name, tier, plan)                                          \
+  __attribute__((constructor)) static void register_##op(void) {               \
+    static Variant variant = {#op, name, tier, plan, __FILE__, __BASE_FILE__}; \
+    tacho_register(&variant);                                                  \
   }
 
 // A plain variant that runs one job for each row of the tensor `rows` of its Args.
@@ -57,6 +59,24 @@ void tacho_register(Variant *);
     return (Plan){.phases = {{run, ((const Args *)args)->rows.shape[0]}}}; \
   }                                                                        \
   VARIANT(op, "plain", TIER_PLAIN, plan)
+
+// The functions between these two may use more instructions than every processor has.
+#define PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define BEGIN_TARGET(features) \
+  PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define END_TARGET PRAGMA(clang attribute pop)
+#else
+#define BEGIN_TARGET(features) PRAGMA(GCC target(features))
+#define END_TARGET
+#endif
+
+// For tuned_ceilings.h. The amount is of bytes, a multiple of CEILING_JOB_BYTES, or of FLOPs.
+typedef struct {
+  const void *data;
+  int64_t amount, way;
+} CeilingArgs;
+enum { CEILING_JOB_BYTES = 1 << 20, CEILING_READ_WAYS = 3 };
 
 #define INLINE static inline __attribute__((always_inline))
 

@@ -49,19 +49,24 @@ struct Pool {
 typedef struct {
   Phase phase;
   int64_t op, first, end;  // first and end number its jobs
-  bool ends_op;
+  bool ends_op, guarded;
 } Stage;
 
 typedef struct {
   void *args;
-  int64_t end_nanos;
+  int64_t first_stage, end_nanos;
 } Op;
 
 struct Program {
   Pool *pool;
-  Op *ops;
+  Op *ops;  // and one more, whose first stage is the end
   Stage *stages;
-  int64_t op_count, stage_count, jobs, start_nanos;
+  int64_t op_count, stage_count, jobs, start_nanos, begin_nanos;
+  const Stage *from;   // the stage that this run starts with,
+  int64_t until;       // and the job that it ends before
+  _Atomic int signal;  // of the first fault
+  int64_t faulted_op;
+  int threads;
   bool timed;
 };
 
@@ -84,14 +89,24 @@ static void await_done(Pool *pool, int64_t jobs) {
   for (int64_t polls = 0; pool->done < jobs; polls++) relax(polls);
 }
 
+// After a fault the remaining jobs are only counted.
+static void run_job(Program *p, const Stage *s, const Job *job) {
+  if (p->signal) return;
+  if (!s->guarded) return s->phase.run(job);
+  int signal = tacho_guarded(s->phase.run, job), none = 0;
+  if (signal && atomic_compare_exchange_strong(&p->signal, &none, signal)) p->faulted_op = s->op;
+}
+
 static void work(Worker *me, Program *p) {
   Pool *pool = me->pool;
-  const Stage *s = p->stages;
-  for (int64_t number; (number = pool->drawn++) < p->jobs;) {
+  const Stage *s = p->from;
+  for (int64_t number; (number = pool->drawn++) < p->until;) {
     while (number >= s->end) s++;
     await_done(pool, s->first);
-    s->phase.run(&(Job){p->ops[s->op].args, number - s->first, s->phase.jobs, pool->threads,
-                        pool->shared.data, me->local.data});
+    if (p->timed && !number) p->begin_nanos = nanos() - p->start_nanos;
+    run_job(p, s,
+            &(Job){p->ops[s->op].args, number - s->first, s->phase.jobs, p->threads, pool->shared.data,
+                   me->local.data});
     if (++pool->done == s->end && p->timed && s->ends_op) p->ops[s->op].end_nanos = nanos() - p->start_nanos;
   }
 }
@@ -121,28 +136,38 @@ static void *serve(void *worker) {
     if (pool->closing) return 0;
     pool->working++;
     Program *p = pool->program;
-    if (p) work(worker, p);
+    if (p && (Worker *)worker < pool->workers + p->threads) work(worker, p);
     pool->working--;
   }
 }
 
-void tacho_program_start(Program *p) {
+void tacho_program_start(Program *p, int64_t first, int64_t end) {
   Pool *pool = p->pool;
   if (p->timed) p->start_nanos = nanos();
-  pool->drawn = pool->done = 0;
+  p->signal = 0;
+  p->from = p->stages + p->ops[first].first_stage;
+  p->until = end < p->op_count ? p->stages[p->ops[end].first_stage].first : p->jobs;
+  pool->drawn = pool->done = p->from->first;
   pool->program = p;
   announce_step(pool);
 }
 
-void tacho_program_wait(Program *p) {
+Fault tacho_program_wait(Program *p) {
   Pool *pool = p->pool;
   work(&pool->workers[0], p);
-  await_done(pool, p->jobs);
+  await_done(pool, p->until);
   pool->program = NULL;
   for (int64_t polls = 0; pool->working; polls++) relax(polls);
+  return (Fault){p->signal, p->faulted_op};
 }
 
-int64_t tacho_program_op_end(const Program *p, int64_t op) { return p->ops[op].end_nanos; }
+int64_t tacho_program_op_end(const Program *p, int64_t op) {
+  return op < 0 ? p->begin_nanos : p->ops[op].end_nanos;
+}
+
+int64_t tacho_program_op_phases(const Program *p, int64_t op) {
+  return p->ops[op + 1].first_stage - p->ops[op].first_stage;
+}
 
 Pool *tacho_pool_new(int threads) {
   size_t size = round_up(sizeof(Pool) + threads * sizeof(Worker), LINE);
@@ -155,6 +180,7 @@ Pool *tacho_pool_new(int threads) {
 
   sigset_t all, before;  // signals are for Go's threads
   sigfillset(&all);
+  for (int i = 0; i < FAULT_SIGNALS; i++) sigdelset(&all, tacho_fault_signals[i]);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = 0;
   while (!error && pool->threads < threads) {
@@ -182,21 +208,30 @@ void tacho_pool_free(Pool *pool) {
   free(pool);
 }
 
+// All ones is a NaN, so a kernel that reads scratch before it writes it cannot pass a test.
+static void poison(Scratch s) {
+  if (s.data) memset(s.data, 0xff, s.floats * sizeof(float));
+}
+
+void tacho_pool_poison(Pool *pool) {
+  poison(pool->shared);
+  for (int i = 0; i < pool->threads; i++) poison(pool->workers[i].local);
+}
+
 static bool reserve(Scratch *s, int64_t floats) {
   if (floats <= s->floats) return true;
   float *data = aligned_alloc(LINE, round_up(floats * sizeof(float), LINE));
   if (!data) return false;
   free(s->data);
-  // All ones is a NaN, so a kernel that reads scratch before it writes it cannot pass a test.
-  *s = (Scratch){memset(data, 0xff, floats * sizeof(float)), floats};
+  poison(*s = (Scratch){data, floats});
   return true;
 }
 
-Program *tacho_program_new(Pool *pool, int64_t ops, bool timed) {
+Program *tacho_program_new(Pool *pool, int64_t ops, int threads, bool timed) {
   Program *p = malloc(sizeof *p);
   if (!p) return 0;
   *p = (Program){pool, calloc(ops + 1, sizeof(Op)), calloc(ops * MAX_PHASES + 1, sizeof(Stage)),
-                 .timed = timed};
+                 .threads = threads, .timed = timed};
   if (p->ops && p->stages) return p;
   tacho_program_free(p);
   return 0;
@@ -204,7 +239,7 @@ Program *tacho_program_new(Pool *pool, int64_t ops, bool timed) {
 
 bool tacho_program_add(Program *p, const Variant *v, const void *args, int64_t args_size) {
   Pool *pool = p->pool;
-  Plan plan = tacho_plan(v, args, pool->threads);
+  Plan plan = tacho_plan(v, args, p->threads);
   if (!reserve(&pool->shared, plan.shared_floats)) return false;
   for (int i = 0; i < pool->threads; i++)
     if (!reserve(&pool->workers[i].local, plan.local_floats)) return false;
@@ -212,11 +247,13 @@ bool tacho_program_add(Program *p, const Variant *v, const void *args, int64_t a
   if (!copy) return false;
 
   for (Phase *phase = plan.phases; phase < plan.phases + MAX_PHASES && phase->run; phase++) {
-    p->stages[p->stage_count++] = (Stage){*phase, p->op_count, p->jobs, p->jobs + phase->jobs};
+    p->stages[p->stage_count++] =
+        (Stage){*phase, p->op_count, p->jobs, p->jobs + phase->jobs, .guarded = v->guarded};
     p->jobs += phase->jobs;
   }
   p->stages[p->stage_count - 1].ends_op = true;
   p->ops[p->op_count++].args = memcpy(copy, args, args_size);
+  p->ops[p->op_count].first_stage = p->stage_count;
   return true;
 }
 

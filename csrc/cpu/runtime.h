@@ -9,6 +9,11 @@ const Variant *tacho_variants(void);
 // The variant's plan for an op, or why it has none on this processor.
 Plan tacho_plan(const Variant *, const void *args, int threads);
 
+// Runs a job, and returns the signal of its fault or zero.
+int tacho_guarded(void (*run)(const Job *), const Job *);
+enum { FAULT_SIGNALS = 4 };
+extern const int tacho_fault_signals[FAULT_SIGNALS];
+
 // Packs up to PANEL rows of k values into one panel of a weight, which must hold zeros.
 void tacho_pack(void *panel, int64_t type, const float *values, int64_t rows, int64_t k);
 
@@ -17,15 +22,27 @@ typedef struct Program Program;
 
 // These return NULL or false, and set errno, when memory or threads run out.
 Pool *tacho_pool_new(int threads);
-Program *tacho_program_new(Pool *, int64_t ops, bool timed);
+Program *tacho_program_new(Pool *, int64_t ops, int threads, bool timed);
 bool tacho_program_add(Program *, const Variant *, const void *args, int64_t args_size);
 
-// Start wakes the pool's threads; in wait the caller works beside them until the step is done.
-void tacho_program_start(Program *);
-void tacho_program_wait(Program *);
+// Fills all scratch memory with NaN.
+void tacho_pool_poison(Pool *);
+
+typedef struct {
+  int signal;  // zero for none
+  int64_t op;
+} Fault;
+
+// Start wakes the pool's threads for the ops from first to before end. In wait
+// the caller works beside them until those are done, or a guarded one faults.
+void tacho_program_start(Program *, int64_t first, int64_t end);
+Fault tacho_program_wait(Program *);
 
 // The nanoseconds from the start of a timed program's last step to the end of an op.
+// Op -1 ends as the first begins.
 int64_t tacho_program_op_end(const Program *, int64_t op);
+
+int64_t tacho_program_op_phases(const Program *, int64_t op);
 
 void tacho_program_free(Program *);
 void tacho_pool_free(Pool *);

@@ -2,5 +2,6 @@
 // compiles them under its own name.
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
+#include "tuned_ceilings.h"
 #include "tuned_linear.h"
 #include "tuned_rope_kv_write.h"

@@ -9,7 +9,7 @@ typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef uint16_t hvec __attribute__((vector_size(2 * LANES)));
 
 // For loops over registers, whose bounds are constants once inlined.
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -43,14 +43,19 @@ INLINE vec widen_f16(hvec h) { return (vec){from_f16(h[0]), from_f16(h[1]), from
 INLINE hvec narrow_f16(vec v) { return (hvec){to_f16(v[0]), to_f16(v[1]), to_f16(v[2]), to_f16(v[3])}; }
 #endif
 
+// Makes the compiler put x in a register at this point, and forget what it holds.
+#if defined __x86_64__
+#define KEEP(x) __asm__ volatile("" : "+v"(x))
+#elif defined __aarch64__
+#define KEEP(x) __asm__ volatile("" : "+w"(x))
+#else
+#define KEEP(x) __asm__ volatile("" : "+m"(x))
+#endif
+
 // sum + a·b, here and now. Left to itself GCC reorders a tile's multiply-adds until they spill.
 INLINE vec multiply_add(vec sum, vec a, vec b) {
   sum += a * b;
-#if defined __x86_64__
-  __asm__ volatile("" : "+v"(sum));
-#elif defined __aarch64__
-  __asm__ volatile("" : "+w"(sum));
-#endif
+  KEEP(sum);
   return sum;
 }
 

@@ -7,9 +7,6 @@ package cpu
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
-	"time"
 
 	native "tacho/csrc/cpu"
 	"tacho/kernels"
@@ -39,8 +36,9 @@ func Open(o Options) (kernels.Device, error) {
 
 type device struct {
 	host.Memory
-	info kernels.Info
-	pool *native.Pool
+	info  kernels.Info
+	pool  *native.Pool
+	files []*file
 }
 
 func (d *device) Info() kernels.Info { return d.info }
@@ -57,68 +55,26 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 	return d.Load(t, src, layout, d.info.Threads)
 }
 
-func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
-	args := abi.Args(op)
-	for _, v := range native.Variants(op.Def.Name) {
-		all = append(all, kernels.Variant{Name: v.Name, Misfit: cmp.Or(abi.Misfit(op), v.Misfit(args))})
+// variants returns the built-in variants of an op, then those from files.
+func (d *device) variants(op string) []native.Variant {
+	all := native.Variants(op)
+	for _, f := range d.files {
+		if v, ok := f.variants[op]; ok {
+			all = append(all, v)
+		}
 	}
 	return all
 }
 
-func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
-	calls := make([]native.Call, len(ops))
-	for i, op := range ops {
-		at := slices.Index(d.Variants(op), kernels.Variant{Name: op.Variant})
-		if at < 0 {
-			return nil, fmt.Errorf("compile %v on cpu: no variant %q fits it", op, op.Variant)
-		}
-		calls[i] = native.Call{Variant: native.Variants(op.Def.Name)[at], Args: abi.Args(op)}
+func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
+	args := abi.Args(op)
+	for _, v := range d.variants(op.Def.Name) {
+		all = append(all, kernels.Variant{Name: v.Name, Misfit: cmp.Or(abi.Misfit(op), v.MisfitOn(d.info.Threads, args))})
 	}
-	compiled, err := d.pool.NewProgram(calls, o.Timed)
-	if err != nil {
-		return nil, fmt.Errorf("compile on cpu: %w", err)
-	}
-	return &program{dev: d, native: compiled, ops: ops, in: in, out: out}, nil
+	return all
 }
 
 func (d *device) Close() error {
 	d.pool.Close()
 	return d.Memory.Close()
-}
-
-type program struct {
-	dev     *device
-	native  *native.Program
-	ops     []kernels.Op
-	in, out kernels.Tensor
-}
-
-func (p *program) Start(in []byte) error {
-	if err := p.dev.Write(p.in, in); err != nil {
-		return err
-	}
-	p.native.Start()
-	return nil
-}
-
-func (p *program) Wait(out []byte) error {
-	p.native.Wait()
-	return p.dev.Read(out, p.out)
-}
-
-func (p *program) Trace() []kernels.Span {
-	spans := make([]kernels.Span, len(p.ops))
-	var start time.Duration
-	for i, op := range p.ops {
-		end := max(start, p.native.End(i))
-		spans[i], start = kernels.Span{Op: op, Time: end - start}, end
-	}
-	return spans
-}
-
-func (p *program) DeviceTime() time.Duration { return 0 }
-
-func (p *program) Close() error {
-	p.native.Close()
-	return nil
 }

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tacho/kernels"
+)
+
+// pathList gathers files. One that is named twice counts once.
+type pathList struct{ to *[]string }
+
+func (pathList) allowsNone() bool { return false }
+func (pathList) takesWords()      {}
+func (pathList) Type() string     { return "FILE..." }
+func (l pathList) String() string { return strings.Join(*l.to, " ") }
+
+func (l pathList) Set(text string) error {
+	err := path(&text).Set(text)
+	if !slices.Contains(*l.to, text) {
+		*l.to = append(*l.to, text)
+	}
+	return err
+}
+
+func extensible(dev kernels.Device) (kernels.Extensible, error) {
+	if ext, ok := dev.(kernels.Extensible); ok {
+		return ext, nil
+	}
+	return nil, usagef("the %s device has no kernel files; use --device cpu or cuda", dev.Info().Name)
+}
+
+// loadFile loads a kernel file, again if it was loaded, and returns its variant's
+// name: that of the file, with its folder if another file has taken that.
+func loadFile(dev kernels.Device, path string) (variant string, err error) {
+	ext, err := extensible(dev)
+	if err != nil {
+		return "", err
+	}
+	variant = filepath.Base(path)
+	if slices.ContainsFunc(ext.Files(), func(f kernels.File) bool { return f.Variant == variant && f.Path != path }) {
+		variant = filepath.Dir(path) + "/" + variant
+	}
+	return variant, ext.LoadFile(variant, path)
+}
+
+// loadKernelFiles loads those of --kernel-file, and makes the engine prefer them.
+func (f *engineFlags) loadKernelFiles(dev kernels.Device) error {
+	f.options.Preferred = nil
+	for _, path := range f.kernelFiles {
+		variant, err := loadFile(dev, path)
+		if err != nil {
+			return fmt.Errorf("--kernel-file: %w", err)
+		}
+		f.options.Preferred = append(f.options.Preferred, variant)
+	}
+	return nil
+}
+
+// printKernelFiles says what the loaded files are, and how often they have run.
+func printKernelFiles(w io.Writer, dev kernels.Device) {
+	ext, ok := dev.(kernels.Extensible)
+	if !ok {
+		return
+	}
+	for _, f := range ext.Files() {
+		fmt.Fprintf(w, "kernel file %s: sha256 %.12s, %d launches, for %s\n", f.Path, f.SHA256, f.Launches, strings.Join(f.Ops, ", "))
+		for _, k := range f.Kernels {
+			fmt.Fprintf(w, "  %s: %d registers, %d bytes spilled\n", k.Name, k.Registers, k.SpillBytes)
+		}
+	}
+}

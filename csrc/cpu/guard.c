@@ -1,0 +1,43 @@
+// Turns a fault in a user's kernel into an error, which spares the loaded model.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+
+#include "runtime.h"
+
+const int tacho_fault_signals[FAULT_SIGNALS] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+
+static struct sigaction earlier[NSIG];  // Go's handlers, which serve all code that is not guarded
+
+typedef struct {
+  sigjmp_buf back;
+  volatile int signal;
+} Guard;
+
+static __thread Guard *guard;
+
+static void on_fault(int signal, siginfo_t *info, void *context) {
+  if (!guard) return earlier[signal].sa_sigaction(signal, info, context);
+  guard->signal = signal;
+  pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, 0);
+  siglongjmp(guard->back, 1);
+}
+
+static void install(void) {
+  struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+  sigfillset(&action.sa_mask);
+  for (int i = 0; i < FAULT_SIGNALS; i++)
+    sigaction(tacho_fault_signals[i], &action, &earlier[tacho_fault_signals[i]]);
+}
+
+int tacho_guarded(void (*run)(const Job *), const Job *job) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install);
+  Guard here;
+  here.signal = 0;
+  guard = &here;
+  if (!sigsetjmp(here.back, 0)) run(job);
+  guard = 0;
+  return here.signal;
+}

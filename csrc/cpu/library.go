@@ -1,0 +1,43 @@
+package cpu
+
+// #cgo LDFLAGS: -ldl
+// #include <dlfcn.h>
+// #include <stdlib.h>
+// #include "runtime.h"
+//
+// static const Variant *list_of(void *library) {
+//   return ((const Variant *(*)(void))dlsym(library, "tacho_variants"))();
+// }
+import "C"
+
+import (
+	"embed"
+	"errors"
+	"runtime"
+	"unsafe"
+)
+
+// Sources are the files of this folder's C code.
+//
+//go:embed *.c *.h
+var Sources embed.FS
+
+// Flags are those that the built-in variants are compiled with.
+const Flags = "-O2 -g -fPIC -std=gnu11 -Wall -fno-strict-aliasing"
+
+// Load returns the variants of a shared library that holds variants.c. It stays loaded for good.
+func Load(path string) ([]Variant, error) {
+	runtime.LockOSThread() // dlerror's text is the thread's
+	defer runtime.UnlockOSThread()
+	name := C.CString(path)
+	defer C.free(unsafe.Pointer(name))
+	library := C.dlopen(name, C.RTLD_NOW|C.RTLD_LOCAL)
+	if library == nil {
+		return nil, errors.New(C.GoString(C.dlerror()))
+	}
+	all := listed(C.list_of(library))
+	for _, v := range all {
+		v.c.guarded = true
+	}
+	return all, nil
+}

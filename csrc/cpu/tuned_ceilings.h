@@ -1,0 +1,53 @@
+// Work that only reads, and work that only multiplies, to measure what bounds
+// all ops. They run as variants do, but are no op's.
+#pragma once
+
+#include "vec.h"
+
+// Reads a job's share as several streams at once.
+INLINE void read_streams(const Job *job, int streams, int ahead) {
+  const CeilingArgs *a = job->args;
+  int64_t part = a->amount / job->count / streams;
+  const char *data = (const char *)a->data + job->index * part * streams;
+  uvec any[8] = {0};
+  for (int64_t at = 0; at < part; at += 64) {
+    UNROLL for (int s = 0; s < streams; s++) {
+      if (ahead) __builtin_prefetch(data + s * part + at + ahead, 0, 2);
+      UNROLL for (int i = 0; i < 64; i += sizeof(vec)) any[s] |= (uvec)load(data + s * part + at + i);
+    }
+  }
+  UNROLL for (int s = 0; s < streams; s++) store(job->local + s * LANES, (vec)any[s]);
+}
+
+// Processors differ in the way that suits them, so the ceiling is the best of these.
+static void read_all(const Job *job) {
+  int64_t way = ((const CeilingArgs *)job->args)->way;
+  if (way == 0) read_streams(job, 2, 0);
+  if (way == 1) read_streams(job, 4, 4096);
+  if (way == 2) read_streams(job, 8, 1024);
+}
+
+static void multiply_all(const Job *job) {
+  enum { CHAINS = REGISTERS - 4 };
+  int64_t rounds = ((const CeilingArgs *)job->args)->amount / job->count / (2 * CHAINS * LANES);
+  vec sum[CHAINS], a = splat(job->index + 1.1f), b = splat(1e-3f);
+  UNROLL for (int c = 0; c < CHAINS; c++) sum[c] = splat(c);
+  for (int64_t i = 0; i <= rounds; i++) {
+    UNROLL for (int c = 0; c < CHAINS; c++) {
+      KEEP(a);  // or the product is taken once
+      sum[c] = multiply_add(sum[c], a, b);
+    }
+  }
+}
+
+static Plan plan_read(const void *args, int threads) {
+  int64_t jobs = ((const CeilingArgs *)args)->amount / CEILING_JOB_BYTES;
+  return (Plan){.phases = {{read_all, jobs}}, .local_floats = 8 * LANES};
+}
+
+static Plan plan_multiply(const void *args, int threads) {
+  return (Plan){.phases = {{multiply_all, 64 * threads}}};
+}
+
+VARIANT(read_ceiling, ISA, TIER, plan_read)
+VARIANT(multiply_ceiling, ISA, TIER, plan_multiply)

@@ -1,0 +1,57 @@
+package cpu
+
+import (
+	"slices"
+	"time"
+
+	native "tacho/csrc/cpu"
+	"tacho/kernels"
+	"tacho/kernels/internal/abi"
+)
+
+// Ceilings implements [kernels.Gauged]. Other work on the machine only slows a
+// trial down, so each rate is the best of several short ones.
+func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
+	const rounds, flopsPerThread = 3, 5e8
+	jobs := int(min(max(8*d.info.CacheBytes, 256<<20), d.info.Memory/8))/native.CeilingJobBytes + 1
+	buffer, err := d.Alloc(kernels.I32, jobs*native.CeilingJobBytes/4)
+	if err != nil {
+		return c, err
+	}
+	defer d.Free(buffer) //nolint:errcheck // it was just allocated
+	// Until a page is written, reading it reads one shared page of zeros.
+	memory := d.From(buffer.Addr)
+	for at := 0; at < len(memory); at += 4096 {
+		memory[at] = 1
+	}
+
+	trial := func(best *float64, op string, amount, way int) {
+		if err == nil {
+			var seconds float64
+			seconds, err = d.time(op, abi.Words(nil, buffer.Addr, uint64(amount), uint64(way)))
+			*best = max(*best, float64(amount)/seconds)
+		}
+	}
+	for range rounds {
+		for way := range native.CeilingReadWays {
+			trial(&c.Bytes, "read_ceiling", buffer.Bytes(), way)
+			trial(&c.FLOPs, "multiply_ceiling", flopsPerThread*d.info.Threads, int(t))
+		}
+	}
+	return c, err
+}
+
+// time runs the best variant of a ceiling's work.
+func (d *device) time(op string, args []byte) (seconds float64, err error) {
+	variants := native.Variants(op)
+	best := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Misfit(args) == "" })
+	p, err := d.pool.NewProgram([]native.Call{{Variant: variants[best], Args: args}}, false)
+	if err != nil {
+		return 0, err
+	}
+	defer p.Close()
+	start := time.Now()
+	p.Start()
+	p.Wait()
+	return time.Since(start).Seconds(), nil
+}

@@ -1,0 +1,131 @@
+package cpu
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	native "tacho/csrc/cpu"
+	"tacho/kernels"
+)
+
+// A file is a user's variant of some ops.
+type file struct {
+	kernels.File
+	variants map[string]native.Variant // by op
+}
+
+func (d *device) fileOf(variant string) int {
+	return slices.IndexFunc(d.files, func(f *file) bool { return f.Variant == variant })
+}
+
+// LoadFile implements [kernels.Extensible].
+func (d *device) LoadFile(variant, path string) error {
+	if filepath.Ext(path) != ".c" {
+		return fmt.Errorf("%s is not a .c file, the only kind that runs on the CPU; .cu, .ptx and .cubin need --device cuda", path)
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if bytes.IndexByte(source, 0) >= 0 {
+		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	}
+	variants, assembly, err := compile(path, source)
+	if err != nil {
+		return err
+	}
+	if variants == nil {
+		return fmt.Errorf("%s defines no variant; end it with VARIANT(op, …), as the files of `tacho op copy` do", path)
+	}
+	f := &file{
+		File:     kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(source)), Variant: variant, Kernels: functions(assembly)},
+		variants: map[string]native.Variant{},
+	}
+	for _, v := range variants {
+		if !slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool { return d.Name == v.Op }) {
+			return fmt.Errorf("%s has a variant of %q, which is no op; `tacho op list` names them", path, v.Op)
+		}
+		v.Name = variant
+		f.variants[v.Op], f.Ops = v, append(f.Ops, v.Op)
+	}
+	slices.Sort(f.Ops)
+	if at := d.fileOf(variant); at >= 0 {
+		d.files[at] = f
+	} else {
+		d.files = append(d.files, f)
+	}
+	return nil
+}
+
+// compile builds a user's source as the built-in variants were built, against their headers.
+func compile(path string, source []byte) (variants []native.Variant, assembly string, err error) {
+	dir, err := os.MkdirTemp("", "tacho-kernel")
+	if err != nil {
+		return nil, "", err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // nothing depends on it
+	in := func(name string) string { return filepath.Join(dir, name) }
+	// The compiler reads a copy, so that the hash is of what it read even if the file is saved meanwhile.
+	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(path)
+	copied := fmt.Appendf(nil, "#line 1 \"%s\"\n%s", quoted, bytes.TrimPrefix(source, []byte("\ufeff")))
+	if err := cmp.Or(os.CopyFS(in("tacho"), native.Sources), os.WriteFile(in("file.c"), copied, 0o666)); err != nil {
+		return nil, "", err
+	}
+	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc") + " " + native.Flags)
+	for _, args := range [][]string{
+		{"-Werror=implicit-function-declaration", "-iquote", filepath.Dir(path), "-I", in("tacho"), "-S", in("file.c"), "-o", in("file.s")},
+		{"-shared", "-Wl,-Bsymbolic,-z,defs", in("file.s"), in("tacho/variants.c"), "-lm", "-o", in("file.so")},
+	} {
+		said, err := exec.Command(compiler[0], append(slices.Clone(compiler[1:]), args...)...).CombinedOutput()
+		if errors.As(err, new(*exec.ExitError)) {
+			return nil, "", fmt.Errorf("%s does not compile:\n%s", path, bytes.TrimSpace(bytes.ReplaceAll(said, []byte(in("tacho")+"/"), nil)))
+		} else if err != nil {
+			return nil, "", fmt.Errorf("%s needs a C compiler, which CC can name: %w", path, err)
+		}
+	}
+	text, err := os.ReadFile(in("file.s"))
+	if err != nil {
+		return nil, "", err
+	}
+	if variants, err = native.Load(in("file.so")); err != nil {
+		return nil, "", fmt.Errorf("%s compiles but does not load: %w; TMPDIR can name a folder whose files may be executed", path, err)
+	}
+	return variants, string(text), nil
+}
+
+// Files implements [kernels.Extensible].
+func (d *device) Files() (all []kernels.File) {
+	for _, f := range d.files {
+		all = append(all, f.File)
+	}
+	return all
+}
+
+// Source implements [kernels.Extensible].
+func (d *device) Source(op, variant string) (text, extension string, err error) {
+	variants := native.Variants(op)
+	at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == variant })
+	if at < 0 {
+		return "", "", fmt.Errorf("%s has no built-in variant %q on cpu; `tacho op list %[1]s` names them", op, variant)
+	}
+	read := func(name string) string {
+		text, _ := native.Sources.ReadFile(name)
+		return string(text)
+	}
+	v := variants[at]
+	if v.File == v.Unit {
+		return read(v.File), ".c", nil
+	}
+	// A tuned variant is a header, which the unit of an instruction set includes.
+	comment, code, _ := strings.Cut(read(v.File), "#pragma once\n")
+	_, unit, _ := strings.Cut(read(v.Unit), "\n")
+	return comment + strings.Replace(unit, "#include \"tuned.h\"\n", code+"\n", 1), ".c", nil
+}

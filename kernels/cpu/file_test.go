@@ -1,0 +1,126 @@
+package cpu_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"tacho/kernels"
+	"tacho/kernels/optest"
+)
+
+func source(t *testing.T, dev kernels.Device, op, variant string) string {
+	text, _, err := dev.(kernels.Extensible).Source(op, variant)
+	must(t, err)
+	return text
+}
+
+// load saves text under an awkward path, as the variant "mine".
+func load(t *testing.T, dev kernels.Device, text string) error {
+	path := filepath.Join(t.TempDir(), `my "é" kernel.c`)
+	must(t, os.WriteFile(path, []byte(text), 0o666))
+	return dev.(kernels.Extensible).LoadFile("mine", path)
+}
+
+// verdict returns the first fault of "mine" on an op's cases.
+func verdict(t *testing.T, dev kernels.Device, op string) string {
+	fault := "it fits no case"
+	for _, c := range optest.Cases() {
+		if c.Op != op {
+			continue
+		}
+		results, err := optest.Checker{Device: dev, DType: kernels.BF16, Only: func(_ kernels.Op, name string) bool { return name == "mine" }}.Check(c)
+		must(t, err)
+		switch r := results[0]; {
+		case r.Err != nil:
+			return r.Err.Error()
+		case r.Misfit == "":
+			fault = ""
+		case fault != "":
+			fault = r.Misfit
+		}
+	}
+	return fault
+}
+
+func TestEveryOpHasAFileToStartFrom(t *testing.T) {
+	dev := open(t, 2)
+	opsOf := map[string][]string{}
+	for _, d := range kernels.Defs() {
+		for _, variant := range []string{"plain", "portable"} {
+			if text, _, err := dev.(kernels.Extensible).Source(d.Name, variant); err == nil {
+				opsOf[text] = append(opsOf[text], d.Name)
+			} else if variant == "plain" && !d.Fused() {
+				t.Error(err)
+			}
+		}
+	}
+	for text, ops := range opsOf {
+		must(t, load(t, dev, text))
+		for _, op := range ops {
+			if fault := verdict(t, dev, op); fault != "" {
+				t.Errorf("a copy of a variant of %s: %s", op, fault)
+			}
+		}
+	}
+}
+
+func TestAFileIsDescribedAndReplaced(t *testing.T) {
+	dev := open(t, 2)
+	good := "\ufeff" + strings.ReplaceAll(source(t, dev, "attn_decode", "portable"), "\n", "\r\n")
+	must(t, load(t, dev, good))
+	file := func() kernels.File { return dev.(kernels.Extensible).Files()[0] }
+	if f := file(); f.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(good))) || f.Launches != 0 || !slices.Equal(f.Ops, []string{"attn_decode"}) ||
+		!slices.ContainsFunc(f.Kernels, func(k kernels.Kernel) bool { return k.Name == "attend_slice" && k.Registers > 4 }) {
+		t.Errorf("the file is %+v", f)
+	}
+	if fault := verdict(t, dev, "attn_decode"); fault != "" || file().Launches == 0 || file().Launches%2 != 0 {
+		t.Errorf("%q after %d launches of two phases", fault, file().Launches)
+	}
+	must(t, load(t, dev, strings.Replace(good, "(float)a->scale", "(float)a->scale * 1.01f", 1)))
+	if fault := verdict(t, dev, "attn_decode"); !strings.Contains(fault, "should be") || len(dev.(kernels.Extensible).Files()) != 1 {
+		t.Errorf("a wrong scale gives %q", fault)
+	}
+}
+
+func TestBadFilesAreErrors(t *testing.T) {
+	dev := open(t, 3)
+	add := source(t, dev, "add", "plain")
+	for text, want := range map[string]string{
+		"int x;\nint y = ;\n": `kernel.c:2:9: error`,
+		"int x;\n":            "defines no variant",
+		"i\x00n\x00t\x00":     "save it as UTF-8",
+		strings.Replace(add, "ROW(add", "ROW(sum", 1):      `"sum", which is no op`,
+		"void absent(void);\nvoid f(void) { absent(); }\n": "absent",
+	} {
+		if err := load(t, dev, text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+
+	const file = "#include \"tensor.h\"\nstatic void run(const Job *job) { %s }\n" +
+		"static Plan plan(const void *args, int threads) { %s }\nVARIANT(add, \"\", TIER_PLAIN, plan)\n"
+	const many = "return (Plan){.phases = {{run, 64}}};"
+	for text, want := range map[string]string{
+		fmt.Sprintf(file, "*(volatile int *)8 = 1;", many):         "add (variant mine) failed on cpu: segmentation fault",
+		fmt.Sprintf(file, "", "*(volatile int *)8 = 1;"+many):      "faults in its plan",
+		fmt.Sprintf(file, "", "return (Plan){.phases = {{run}}};"): "no job",
+		add: "",
+	} {
+		must(t, load(t, dev, text))
+		if got := verdict(t, dev, "add"); !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+
+	defer func() {
+		if recover() == nil {
+			t.Error("Go no longer sees its own faults")
+		}
+	}()
+	t.Log(*[]*int{nil}[0])
+}
