@@ -1,0 +1,108 @@
+package compare
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"tacho/bench/internal/results"
+)
+
+// A difference is a setting's two values, and the cases that have them.
+type difference struct {
+	key, before, after string
+	shapes             []results.Shape
+}
+
+func differences(pairs []pair) (all []difference) {
+	var cases []*results.Case
+	for _, p := range pairs {
+		cases = append(cases, p.before, p.after)
+	}
+	for _, key := range results.SettingKeys(cases...) {
+		for _, p := range pairs {
+			before, after := p.before.Setting(key), p.after.Setting(key)
+			if before == after {
+				continue
+			}
+			i := slices.IndexFunc(all, func(d difference) bool { return d.key == key && d.before == before && d.after == after })
+			if i < 0 {
+				i, all = len(all), append(all, difference{key: key, before: before, after: after})
+			}
+			all[i].shapes = append(all[i].shapes, p.before.Shape)
+		}
+	}
+	return all
+}
+
+func printSettings(w io.Writer, before, after side, pairs []pair) {
+	if len(results.SettingKeys(before.Cases...)) == 0 || len(results.SettingKeys(after.Cases...)) == 0 {
+		fmt.Fprintln(w, "\nThe settings cannot be compared, as a run records none.")
+		return
+	}
+	found := differences(pairs)
+	if len(pairs) == 0 {
+		found = differences([]pair{{before.Cases[0], after.Cases[0]}})
+		found = slices.DeleteFunc(found, func(d difference) bool { return !results.RunWide(d.key) })
+	}
+	if len(found) == 0 {
+		fmt.Fprintln(w, "\nNo recorded setting differs.")
+		return
+	}
+	value := func(text string) string {
+		if text == "" {
+			return "not set"
+		}
+		return code(text)
+	}
+	var rows [][]any
+	for _, d := range found {
+		where := "all"
+		if len(d.shapes) < len(pairs) {
+			where = describe(d.shapes, pairs)
+		}
+		rows = append(rows, []any{code(d.key), value(d.before), value(d.after), where})
+	}
+	fmt.Fprintln(w, "\nSettings that differ:")
+	printTable(w, []any{"setting", "old", "new", "cases"}, rows)
+}
+
+// describe names some of the shapes of pairs, by their batch sizes if those tell them from the rest.
+func describe(shapes []results.Shape, pairs []pair) string {
+	var batches, names []string
+	for _, s := range shapes {
+		batches, names = append(batches, fmt.Sprint(s.Batch)), append(names, s.String())
+	}
+	for _, p := range pairs {
+		if slices.Contains(batches, fmt.Sprint(p.before.Batch)) != slices.Contains(shapes, p.before.Shape) {
+			return strings.Join(names, "; ")
+		}
+	}
+	return "batch " + strings.Join(slices.Compact(batches), ", ")
+}
+
+// printUnmatched lists the cases and the times that only s has, and returns how many there are.
+func printUnmatched(w io.Writer, s, other side) int {
+	var items []string
+	for _, c := range s.Cases {
+		twin := other.Case(c.Shape)
+		if twin == nil {
+			items = append(items, c.String())
+			continue
+		}
+		var stages []string
+		for stage := range results.Total + 1 {
+			if c.Timings[stage].Latency > 0 && twin.Timings[stage].Latency == 0 {
+				stages = append(stages, stage.String())
+			}
+		}
+		if len(stages) > 0 {
+			items = append(items, strings.Join(stages, " and ")+" of "+c.String())
+		}
+	}
+	if len(items) > 0 {
+		fmt.Fprintf(w, "\nOnly in %s, and so not compared:\n\n- %s\n", s.name, strings.Join(items, "\n- "))
+	}
+	return len(items)
+}

@@ -1,0 +1,188 @@
+package results
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"tacho/bench/internal/stats"
+)
+
+// A Shape names a case.
+type Shape struct{ Batch, Input, Output int }
+
+func (s Shape) String() string {
+	return fmt.Sprintf("batch %d, input %d, output %d", s.Batch, s.Input, s.Output)
+}
+
+func (s Shape) compare(t Shape) int {
+	return cmp.Or(cmp.Compare(s.Batch, t.Batch), cmp.Compare(s.Input, t.Input), cmp.Compare(s.Output, t.Output))
+}
+
+// A Stage is a part of a case that has a time.
+type Stage int
+
+// The time of Decode is that of one step, and Total is the prefill and every step.
+const (
+	Prefill Stage = iota
+	Decode
+	Total
+)
+
+func (s Stage) String() string { return [...]string{"prefill", "decode", "total"}[s] }
+
+// A Timing is what was measured of a stage. Times are in seconds, and what is not known is zero.
+type Timing struct {
+	Latency float64
+	// Samples has one time for each repeat. The steps of a repeat are not
+	// independent, so for Decode it is their median.
+	Samples   []float64
+	Tokens    float64 // that the stage takes in or yields
+	Floor     float64 // the least time that the ceilings allow
+	Rates     Rates
+	Breakdown *Breakdown
+}
+
+// Rates are those that a stage reached, or the most that a device can.
+type Rates struct {
+	GBPerS   float64 `json:"gb_per_s"`
+	FLOPPerS float64 `json:"flop_per_s"`
+}
+
+// A Breakdown is a traced pass, whose ops and gaps add up to Traced.
+type Breakdown struct {
+	Latency float64 `json:"latency"`
+	Traced  float64 `json:"traced_latency"`
+	Gaps    float64 `json:"gaps"`
+	Ops     []Op    `json:"ops"`
+}
+
+// An Op holds the totals of all calls of one variant on one shape.
+type Op struct {
+	Name    string  `json:"op"`
+	Variant string  `json:"variant"`
+	Shape   string  `json:"shape"`
+	Calls   int     `json:"calls"`
+	Time    float64 `json:"time"`
+	Bytes   float64 `json:"bytes"`
+	FLOPs   float64 `json:"flops"`
+}
+
+// A Case is what was measured of one shape.
+type Case struct {
+	Shape
+	Timings   [Total + 1]Timing
+	Steps     [][]float64 // the decode steps of each repeat
+	Ceilings  Rates
+	throttled []string
+	settings  settings
+}
+
+// A row is the case of one line.
+type row struct {
+	Case
+	name   string
+	line   int
+	object object   // only while it is being read
+	unused []string // why some keys were passed over
+}
+
+func newRow(o object, line int) (*row, error) {
+	r := &row{name: cmp.Or(scalar(o["run_name"]), "default"), line: line, object: o}
+	defer func() { r.object = nil }()
+	sizes := []*int{&r.Batch, &r.Input, &r.Output}
+	for i, key := range []string{"batch_size", "input_len", "output_len"} {
+		var n float64
+		if json.Unmarshal(o[key], &n) != nil || n < 1 || n > math.MaxInt32 || n != math.Trunc(n) {
+			return nil, fmt.Errorf("its %s is not a whole number above 0", key)
+		}
+		*sizes[i] = int(n)
+	}
+	r.readTimes()
+	if r.Timings[Prefill].Latency == 0 && r.Timings[Decode].Latency == 0 {
+		return nil, errors.New("neither prefill_latency nor median_decode_latency is a time in seconds")
+	}
+	r.Ceilings = optional(r, "ceilings", func(c Rates) bool { return isAmount(c.GBPerS) && isAmount(c.FLOPPerS) })
+	r.readCosts(Prefill)
+	r.readCosts(Decode)
+	r.readSettings()
+	return r, nil
+}
+
+// optional returns the value of a key, or zero if the row lacks it or it is not valid.
+func optional[T any](r *row, key string, valid func(T) bool) (v T) {
+	if raw := r.object[key]; raw != nil && (json.Unmarshal(raw, &v) != nil || !valid(v)) {
+		r.unused = append(r.unused, "its "+key+" is not valid")
+		return *new(T)
+	}
+	return v
+}
+
+// The bounds keep every quotient of these figures finite.
+func isTime(v float64) bool   { return v > 1e-12 && v < 1e12 }
+func isAmount(v float64) bool { return v == 0 || v > 1e-30 && v < 1e30 }
+
+func all[T any](valid func(T) bool) func([]T) bool {
+	return func(values []T) bool { return !slices.ContainsFunc(values, func(v T) bool { return !valid(v) }) }
+}
+
+func (r *row) readTimes() {
+	prefills := optional(r, "prefill_samples", all(isTime))
+	r.Steps = optional(r, "decode_samples", all(func(steps []float64) bool { return len(steps) > 0 && all(isTime)(steps) }))
+	var decodes, totals []float64
+	for i, steps := range r.Steps {
+		decodes = append(decodes, stats.Median(steps))
+		if len(prefills) == len(r.Steps) {
+			totals = append(totals, prefills[i]+floats.Sum(steps))
+		}
+	}
+	batch := float64(r.Batch)
+	input := cmp.Or(optional(r, "input_tokens", isAmount), batch*float64(r.Input))
+	r.Timings[Prefill] = r.timing("prefill_latency", prefills, input)
+	r.Timings[Decode] = r.timing("median_decode_latency", decodes, batch)
+	if r.Output > 1 {
+		r.Timings[Total] = r.timing("total_latency", totals, input+batch*float64(r.Output))
+	}
+}
+
+func (r *row) timing(key string, samples []float64, tokens float64) Timing {
+	latency := optional(r, key, isTime)
+	if latency == 0 {
+		return Timing{}
+	}
+	// Samples that are not those of the figure would vouch for it wrongly.
+	if len(samples) > 0 && (latency < slices.Min(samples)*0.99 || latency > slices.Max(samples)*1.01) {
+		r.unused = append(r.unused, "its "+key+" lies outside its samples, so it counts as one sample")
+		samples = nil
+	}
+	if len(samples) == 0 {
+		samples = []float64{latency}
+	}
+	return Timing{Latency: latency, Samples: samples, Tokens: tokens}
+}
+
+func (r *row) readCosts(s Stage) {
+	t, prefix := &r.Timings[s], s.String()
+	if t.Latency == 0 {
+		return
+	}
+	t.Floor = optional(r, prefix+"_floor", isAmount)
+	t.Rates = Rates{optional(r, prefix+"_gb_per_s", isAmount), optional(r, prefix+"_flop_per_s", isAmount)}
+	if t.Breakdown = optional(r, prefix+"_roofline", (*Breakdown).valid); t.Breakdown != nil {
+		for i := range t.Breakdown.Ops {
+			op := &t.Breakdown.Ops[i]
+			op.Name, op.Variant, op.Shape = Printable(op.Name), Printable(op.Variant), Printable(op.Shape)
+		}
+	}
+}
+
+// valid allows gaps below zero, which kernels that overlap leave.
+func (b *Breakdown) valid() bool {
+	validOp := func(op Op) bool { return isAmount(op.Time) && isAmount(op.Bytes) && isAmount(op.FLOPs) }
+	return b == nil || isTime(b.Traced) && isAmount(b.Latency) && isAmount(math.Abs(b.Gaps)) && all(validOp)(b.Ops)
+}

@@ -1,0 +1,145 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+)
+
+type point struct {
+	x, y   float64
+	lo, hi float64 // the range of its samples; zero if there is none
+	tip    string
+}
+
+// A manner is how a series is drawn.
+type manner int
+
+const (
+	joined  manner = iota // markers on a line, with a bar for each range
+	banded                // a line within a band
+	scatter               // markers alone
+	guide                 // a dashed line
+)
+
+type series struct {
+	key
+	manner
+	points []point
+}
+
+// A chart plots series against two axes.
+type chart struct {
+	caption
+	xTitle, yTitle string
+	xAxis, yAxis   func(title string, values []float64) axis
+	series         []series
+}
+
+// add puts p in the series of that key, which it starts if need be.
+func (c *chart) add(k key, m manner, p point) {
+	i := slices.IndexFunc(c.series, func(s series) bool { return s.key == k })
+	if i < 0 {
+		i, c.series = len(c.series), append(c.series, series{key: k, manner: m})
+	}
+	c.series[i].points = append(c.series[i].points, p)
+}
+
+// A frame is the part of a canvas within the axes.
+type frame struct {
+	*canvas
+	x, y                    axis
+	left, right, top, floor float64
+}
+
+func (f frame) at(x, y float64) (float64, float64) {
+	return f.left + f.x.scale.Map(x)*(f.right-f.left), f.floor - f.y.scale.Map(y)*(f.floor-f.top)
+}
+
+// svg returns "" for a chart with no points.
+func (c *chart) svg() string {
+	var xs, ys []float64
+	var keys []key
+	for _, s := range c.series {
+		keys = append(keys, s.key)
+		for _, p := range s.points {
+			if xs, ys = append(xs, p.x), append(ys, p.y); p.hi > 0 {
+				ys = append(ys, p.lo, p.hi)
+			}
+		}
+	}
+	if len(xs) == 0 {
+		return ""
+	}
+	f := frame{canvas: newCanvas(c.caption), x: c.xAxis(c.xTitle, xs), y: c.yAxis(c.yTitle, ys), right: width - 2*margin}
+	f.drawAxes()
+	for _, s := range c.series {
+		f.draw(s)
+	}
+	f.legend(keys)
+	return f.String()
+}
+
+func (f *frame) drawAxes() {
+	for _, tick := range f.y.ticks {
+		f.left = max(f.left, textWidth(tickLabel(tick)))
+	}
+	f.left += margin + 26
+	f.top = f.bottom + 16
+	f.floor = f.top + 210
+	f.bottom = f.floor + 42
+	for _, tick := range f.y.ticks {
+		_, y := f.at(1, tick)
+		f.rule(f.left, y, f.right, y, grid)
+		f.text(f.left-6, y+4, "end", tickLabel(tick))
+	}
+	free := math.Inf(-1) // where the next label may start
+	for _, tick := range f.x.ticks {
+		x, _ := f.at(tick, 1)
+		f.rule(x, f.top, x, f.floor, grid)
+		if half := textWidth(tickLabel(tick))/2 + 3; x-half > free {
+			f.text(x, f.floor+16, "middle", tickLabel(tick))
+			free = x + half
+		}
+	}
+	f.rule(f.left, f.floor, f.right, f.floor, grey)
+	f.text((f.left+f.right)/2, f.floor+34, "middle", f.x.title)
+	f.text(-(f.top+f.floor)/2, margin+10, "middle", f.y.title, "transform", "rotate(-90)")
+}
+
+func (f frame) draw(s series) {
+	var line, upper, lower []string
+	place := func(x, y float64) string {
+		x, y = f.at(x, y)
+		return fmt.Sprintf("%.1f,%.1f", x, y)
+	}
+	for _, p := range s.points {
+		if line = append(line, place(p.x, p.y)); p.hi > 0 {
+			upper, lower = append(upper, place(p.x, p.hi)), append(lower, place(p.x, p.lo))
+		}
+	}
+	stroke := func(tip string, points []string, more ...any) {
+		f.element("polyline", tip, append([]any{"points", strings.Join(points, " "), "fill", "none", "stroke", s.colour, "stroke-linejoin", "round"}, more...)...)
+	}
+	switch s.manner {
+	case guide:
+		stroke(s.label, line, "stroke-width", 1.5, "stroke-dasharray", "6 4")
+		return
+	case banded:
+		slices.Reverse(lower)
+		f.element("polygon", "", "points", strings.Join(append(upper, lower...), " "), "fill", s.colour, "opacity", "0.14")
+		if stroke(s.label, line, "stroke-width", 1.6); len(line) > 32 {
+			return
+		}
+	case joined:
+		for i := range upper {
+			stroke("", []string{upper[i], lower[i]}, "stroke-width", 1.5, "opacity", "0.45")
+		}
+		stroke(s.label, line, "stroke-width", 2)
+	}
+	for _, p := range s.points {
+		x, y := f.at(p.x, p.y)
+		f.mark(x, y, s.style, p.tip)
+	}
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"strings"
+	"testing"
+
+	"gonum.org/v1/gonum/floats"
+)
+
+type keys = map[string]any
+
+// resultRow is a row whose prefill took these milliseconds, which are in order.
+func resultRow(more keys, ms ...float64) string {
+	samples := floats.ScaleTo(make([]float64, len(ms)), 1e-3, ms)
+	row := keys{
+		"run_name": "default", "batch_size": 1, "input_len": 8, "output_len": 1, "device": "cpu",
+		"prefill_latency": (samples[len(ms)/2] + samples[(len(ms)-1)/2]) / 2, "prefill_samples": samples,
+	}
+	maps.Copy(row, more)
+	line, _ := json.Marshal(row)
+	return string(line) + "\n"
+}
+
+// userWithResults has the files of testdata/results too.
+func userWithResults(t *testing.T) *user {
+	u := newUser(t, "llama")
+	must(t, os.CopyFS(u.dir, os.DirFS("../../testdata/results")))
+	return u
+}
+
+func TestCompareReadsWhatBenchWrites(t *testing.T) {
+	u := newUser(t, "llama")
+	const bench = "bench --model-path m --batch 1 2 --input-len 8 --output-len 3 --repeat 3 "
+	for range 2 {
+		u.run(0, bench+"--run-name a --dtype float32")
+		u.run(0, bench+"--run-name b --dtype bfloat16")
+	}
+	o := u.run(0, "compare result.jsonl --old-run a --new-run b").prints("`dtype`", "4 rows make 2 cases", " n=6", "| decode ")
+	if o.stderr != "" || strings.Contains(o.stdout, "too few") {
+		t.Errorf("repeats of one command did not pool:\n%s%s", o.stdout, o.stderr)
+	}
+}
+
+func TestCompareGate(t *testing.T) {
+	u := newUser(t, "llama")
+	steady := []float64{99, 99.5, 100, 100, 100.5, 101}
+	for name, c := range map[string]struct {
+		before, after []float64
+		status        int
+		want          []string
+	}{
+		"same":         {steady, steady, 0, []string{"+0.0%", "no clear difference", "100.0 ±1%", "PASS: 0 of 1 timing "}},
+		"slower":       {steady, []float64{109, 109, 110, 110, 111, 111}, 1, []string{"+10.0%", "**slower**", "FAIL"}},
+		"a bit slower": {steady, []float64{102, 102, 103, 103, 104, 104}, 0, []string{"+3.0%", "**slower**", "PASS"}},
+		"faster":       {steady, []float64{49, 49, 50, 50, 51, 51}, 0, []string{"-50.0%", "**faster**", "PASS"}},
+		"noise":        {steady, []float64{80, 90, 105, 115, 120, 130}, 0, []string{"+10.0%", "no clear difference", "not counting 1 within noise"}},
+		"outlier":      {[]float64{99, 99.5, 99.9, 100.1, 101, 300}, []float64{198, 199, 199.9, 200.1, 201, 202}, 1, []string{"p=0.065", "FAIL"}},
+		"one sample":   {[]float64{100}, []float64{106}, 1, []string{"too few samples", "--repeat 6", "the medians alone decide"}},
+		"at the limit": {[]float64{100}, []float64{105}, 0, []string{"+5.0%", "PASS"}},
+		"five samples": {steady, []float64{80, 90, 110, 120, 130}, 1, []string{"too few samples", "n=6+5"}},
+	} {
+		u.write(name+" old", resultRow(nil, c.before...))
+		u.write(name+" new", resultRow(nil, c.after...))
+		u.run(c.status, "compare --fail-above 5%", name+" old", "~/"+name+" new").prints(c.want...)
+	}
+	u.run(0, "compare", "slower old", "slower new")
+	u.run(1, "compare --fail-above 0", "a bit slower old", "a bit slower new")
+}
+
+func TestCompareOfNothingFails(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("old", resultRow(nil, 1))
+	u.write("new", resultRow(keys{"input_len": 9, "device": "cuda"}, 1))
+	u.run(1, "compare old new --fail-above 5").says("nothing was compared").
+		prints("| `device` | `cpu` | `cuda` |", "Only in old", "batch 1, input 8, output 1", "Only in new", "batch 1, input 9, output 1")
+}
+
+func TestComparePutsDifferencesFirst(t *testing.T) {
+	u := newUser(t, "llama")
+	row := func(batch int, gpu, variant string, more keys) string {
+		k := keys{
+			"batch_size": batch, "output_len": 3, "median_decode_latency": 0.1,
+			"gpu": []keys{{"name": gpu, "throttle_reasons": []string{"hot"}}}, "variants": keys{"matmul": []string{variant}},
+		}
+		maps.Copy(k, more)
+		return resultRow(k, 1)
+	}
+	more := keys{"quantization": "w8a8_int8", "profiler_attached": true, "kernel_files": []keys{{"variant": "mine", "sha256": strings.Repeat("ab", 32)}}}
+	u.write("old", row(1, "A", "plain", nil)+row(2, "A", "plain", nil)+row(4, "A", "plain", nil))
+	u.write("new", row(1, "B", "plain", more)+row(2, "B", "tiled", more))
+	o := u.run(0, "compare old new --fail-above 5").prints("1 case could not be compared")
+	first, _, _ := strings.Cut(o.stdout, "| stage")
+	o.has(strings.Join(strings.Fields(first), " "), []string{
+		"| `gpu.name` | `A` | `B` | all |", "| `variants.matmul` | `plain` | `tiled` | batch 2 |", "| `quantization` | not set | `w8a8_int8` | all |",
+		"| `kernel_files.mine` | not set | `abababababab` | all |", "profiler attached", "throttled: `hot`", "- batch 4, input 8, output 3",
+	})
+
+	u.write("kv", `{"batch_size": 1, "input_len": 8, "output_len": 3, "median_decode_latency": 0.2, "synthetic_kv": true}`)
+	u.run(0, "compare old kv").prints("made-up KV cache", "`synthetic_kv`", "- prefill of batch 1, input 8, output 3", "+100.0%")
+}
+
+func TestCompareChoosesRuns(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("old", resultRow(nil, 100))
+	u.write("new", resultRow(nil, 200)+resultRow(keys{"threads": 2}, 50))
+	u.run(0, "compare old new").prints("-50.0%", "the last of 2 runs", "default#1")
+	u.run(0, "compare old new --new-run default#1").prints("+100.0%")
+	u.run(0, "compare new --old-run default#1 --new-run default#2 --fail-above 5").prints("-75.0%")
+	u.refuses(1, "compare old new --fail-above 5", "--new-run", `"default#1" (line 1), "default#2" (line 2)`)
+	u.refuses(1, "compare new new", "--old-run and --new-run")
+	u.refuses(1, "compare old new --old-run x", `no run "x"`, `"default" (line 1)`)
+}
+
+func TestCompareWithSGLangAndTheSimulator(t *testing.T) {
+	u := userWithResults(t)
+	u.write("mixed.jsonl", u.read("mixed.jsonl")+`{"run_name": "cut sh`)
+	u.run(0, "compare mixed.jsonl tacho-bench-1.jsonl --new-run cpu").
+		prints("settings cannot be compared", "500.0", "250.0", "n=1+6", "line 5").
+		says("mixed.jsonl: line 5 is left out", "1 row of bench_serving", "1 row of bench_one_batch_server")
+	u.run(0, "compare mixed.jsonl tacho-bench-1.jsonl --new-run simulator --fail-above 1e9").
+		prints("new ms (simulated, no GPU figure)", "simulated times are no GPU figure")
+}
+
+func TestCompareKeepsTextAsText(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("old", resultRow(nil, 1))
+	u.write("new", resultRow(keys{"run_name": "<b>@all\x1b[2J\n# x", "model": "`a` | b"}, 1))
+	u.run(0, "compare old new").prints("`<b>@all\\x1b[2J\\n# x`", "| `` `a` \\| b `` |")
+}
+
+func TestCompareRefuses(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("a", resultRow(nil, 1))
+	u.write("empty", "")
+	u.write("later", resultRow(keys{"format": "tacho-bench/2"}, 1))
+	u.refuses(2, "compare", "an old and a new")
+	u.refuses(2, "compare a", "a second result file")
+	u.refuses(2, "compare a a a", "got 3")
+	u.refuses(2, "compare a a --fail-above -1", "--fail-above", "0 or more")
+	u.refuses(2, "compare a a --fail-above NaN", "--fail-above")
+	u.refuses(1, "compare a b", "b cannot be read", "no such file")
+	u.refuses(1, "compare a m", "m cannot be read", "directory")
+	u.refuses(1, "compare empty a", "empty has no usable row")
+	u.refuses(1, "compare a later", "tacho-bench/2", "newer tacho")
+	u.refuses(1, "compare a m/model.safetensors", "no usable row")
+}
