@@ -73,7 +73,7 @@ func TestReleasedFilesOpenWhole(t *testing.T) {
 func TestRowsMakeRuns(t *testing.T) {
 	const plain, tiled = `"variants": {"matmul": ["plain"]}`, `"variants": {"matmul": ["tiled"]}`
 	file := func(hash string, launches int) string {
-		return fmt.Sprintf(`"kernel_files": [{"variant": "mine", "sha256": %q, "launches": %d}]`, hash, launches)
+		return fmt.Sprintf(`"kernel_files": [{"variant": "mine", "sha256": %q, "launches": %d}, {"variant": "mine", "sha256": "z"}]`, hash, launches)
 	}
 	for name, c := range map[string]struct {
 		lines []string

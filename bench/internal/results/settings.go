@@ -81,7 +81,8 @@ func (r *row) readSettings() {
 		s.set("variants."+op, strings.Join(slices.Sorted(slices.Values(variants)), ", "))
 	}
 	for _, f := range nested[[]object](r, "kernel_files") {
-		s.set("kernel_files."+scalar(f["variant"]), cmp.Or(scalar(f["sha256"]), "no hash"))
+		key := "kernel_files." + scalar(f["variant"])
+		s.set(key, strings.TrimSpace(s[key]+" "+cmp.Or(scalar(f["sha256"]), "no hash")))
 	}
 	r.settings = s
 	r.readGPU(nested[[]object](r, "gpu"))
