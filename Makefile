@@ -55,7 +55,7 @@ test-cuda: gpu-kit
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=forward) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=backward TACHO_SIM_ARCH=80) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim-asan,LD_PRELOAD=$$($(CXX) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0) 'Variants|Weights'
-	$(call CUDA_TEST,sim) 'MachineCode|RealShapes' -test.timeout 30m
+	$(call CUDA_TEST,sim) 'MachineCode|RealShapes|OnTheSimulator' -test.timeout 30m
 	$(CUDA_GO) go test -tags cuda -count=1 -run CUDA ./cmd/tacho
 
 # These two need the packages of .ci/requirements.txt; lint also needs golangci-lint, clang-format and shellcheck.

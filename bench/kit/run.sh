@@ -25,7 +25,7 @@ stage_driver() {
 
 stage_conformance() { "$kit/conformance" "$kit/conformance.fatbin"; }
 
-stage_variants() { tests -test.skip 'MachineCode|RealShapes'; }
+stage_variants() { tests -test.skip 'MachineCode|RealShapes|OnTheSimulator'; }
 
 stage_fixtures() {
   local model flags status=0

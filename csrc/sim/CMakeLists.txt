@@ -76,4 +76,10 @@ add_simulator(sim -O2)
 add_simulator(sim-asan -O1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
               -fno-omit-frame-pointer --param=asan-use-after-return=0)
 
+add_library(nvtx-recorder MODULE EXCLUDE_FROM_ALL nvtx/recorder.cc)
+set_target_properties(nvtx-recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim CXX_VISIBILITY_PRESET hidden)
+target_compile_options(nvtx-recorder PRIVATE -Wno-cast-function-type)
+target_link_options(nvtx-recorder PRIVATE -Wl,--exclude-libs,ALL)
+add_dependencies(sim nvtx-recorder)
+
 add_subdirectory(test)

@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,8 +11,6 @@ import (
 
 	"tacho/engine"
 	"tacho/kernels"
-	"tacho/kernels/cuda/internal/driver"
-	"tacho/kernels/internal/abi"
 )
 
 // on names a benchmark's device.
@@ -21,54 +18,14 @@ func on(d *device) string {
 	return "device=" + strings.ReplaceAll(d.info.Hardware, " ", "-")
 }
 
-// scaled shrinks a size to that of a smoke test on the simulator.
-func scaled[T any](d *device, full, simulated T) T {
-	if d.info.Simulated {
-		return simulated
-	}
-	return full
-}
-
-// BenchmarkCeilings measures the read bandwidth and the matrix rate that bound a step.
 func BenchmarkCeilings(b *testing.B) {
 	d := open(b, Options{})
-	random := func(rows, cols int) kernels.Weight {
-		w, err := d.LoadWeight(kernels.BF16, kernels.WeightSource{{Rows: rows, Cols: cols, Seed: 1, Std: 0.02}})
+	b.Run(on(d), func(b *testing.B) {
+		c, err := d.Ceilings(kernels.BF16)
 		must(b, err)
-		return w
-	}
-	b.Run(on(d)+"/read", func(b *testing.B) {
-		blocks := 8 * d.gpu.SMs
-		x := random(blocks*scaled(d, 128, 1), 8*256*8).Data // over 4 GB on an H100
-		params := abi.Words(nil, x.Addr, uint64(x.Bytes()/16))
-		must(b, d.do(func() error {
-			kernel, err := d.module.Kernel("read_all", len(params), 0)
-			l := &driver.Launch{Kernel: kernel, Grid: [3]int{blocks, 1, 1}, Block: [3]int{256, 1, 1}, Params: params}
-			for err == nil && b.Loop() {
-				err = cmp.Or(d.gpu.Launch(l, false), d.gpu.Synchronize())
-			}
-			return err
-		}))
-		b.ReportMetric(float64(x.Bytes()*b.N)/b.Elapsed().Seconds()/1e9, "GB/s")
+		b.ReportMetric(c.Bytes/1e9, "GB/s")
+		b.ReportMetric(c.FLOPs/1e12, "TFLOP/s")
 	})
-
-	n := scaled(d, 8192, 128)
-	record := kernels.NewBuilder(0, kernels.BF16)
-	record.MatMul(random(n, n).Data, random(n, n).Data, kernels.Linear{Weight: random(n, n)})
-	ops, err := record.Ops()
-	must(b, err)
-	for _, ops[0].Variant = range []string{"cublaslt", "gemm"} {
-		b.Run(on(d)+"/matmul/variant="+ops[0].Variant, func(b *testing.B) {
-			p, err := d.Compile(ops, kernels.Tensor{}, kernels.Tensor{}, kernels.Options{})
-			must(b, err)
-			defer p.Close()
-			must(b, cmp.Or(p.Start(nil), p.Wait(nil)))
-			for b.Loop() {
-				must(b, cmp.Or(p.Start(nil), p.Wait(nil)))
-			}
-			b.ReportMetric(float64(ops[0].Cost(nil).FLOPs)*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
-		})
-	}
 }
 
 // BenchmarkOps gives each op's mean time within a model, by events between

@@ -86,7 +86,8 @@ func machineCode(t *testing.T, arch string) map[string]string {
 
 func TestMachineCode(t *testing.T) {
 	// The kernels that some case launches.
-	d, launched := open(t, Options{}), map[string]bool{"fill_random": true, "read_all": true} // which are no variants
+	noVariants := map[string]bool{"fill_random": true, "read_all": true, "multiply_bfloat16": true, "multiply_float16": true, "multiply_float32": true}
+	d, launched := open(t, Options{}), maps.Clone(noVariants)
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16} {
 		for _, c := range optest.Cases() {
 			_, err := optest.Checker{Device: d, DType: dtype, Only: func(op kernels.Op, variant string) bool {
@@ -114,10 +115,20 @@ func TestMachineCode(t *testing.T) {
 				wanted = []string{mma, `LDSM\.16\.M88\.4`, `LDGSTS\.E\.BYPASS\.128`}
 			case strings.HasPrefix(name, "gemv"):
 				wanted = []string{`LDG\.E\.EF\.128`} // evict-first
+			case name == "read_all":
+				wanted = []string{`(?s)(LDG\.E\.EF\.128.*){8}`}
+			case strings.HasPrefix(name, "multiply"): // the compiler has kept all the work that a round is counted as
+				instruction, want := " HMMA.16816.F32", 8
+				if name == "multiply_float32" {
+					instruction, want = " FFMA ", 16*32
+				}
+				if got := strings.Count(body, instruction); got != want {
+					t.Errorf("%s for %s has %d of%s, want %d", name, arch, got, instruction, want)
+				}
 			case strings.HasPrefix(name, "vector"):
 				wanted = []string{`LDG?\.E\.128`, `STG?\.E\.128`}
 			}
-			if arch == "sm_90a" && name != "fill_random" && name != "read_all" {
+			if arch == "sm_90a" && !noVariants[name] {
 				wanted = append(wanted, `PREEXIT`, `ACQBULK`) // the release and the wait of dependent launch
 			}
 			if arch == "sm_90a" && regexp.MustCompile(`^(gemv|gemm|splitk_[mn])`).MatchString(name) {

@@ -43,6 +43,7 @@ type device struct {
 	checks  selfCheck
 	monitor monitor
 	warned  map[string]bool
+	chained bool  // the next kernel may overlap the last thing that was queued
 	fatal   error // after which nothing can run
 }
 
@@ -62,7 +63,7 @@ func Open(o Options) (kernels.Device, error) {
 	d := &device{
 		Options: o, gpu: gpu, target: decl.Target{SMs: gpu.SMs, Arch: gpu.Arch, MaxSharedBytes: gpu.MaxSharedBytes},
 		info: kernels.Info{
-			Name: "cuda", Hardware: gpu.Name, Threads: machine.Threads,
+			Name: "cuda", Hardware: gpu.Name, Threads: machine.Threads, CacheBytes: int64(gpu.CacheBytes),
 			Graphs: !o.SyncOps, Simulated: strings.Contains(gpu.Name, "simulator"),
 		},
 		allocations: map[uint64]bool{}, warned: map[string]bool{},
@@ -111,6 +112,8 @@ func (d *device) do(f func() error) error {
 	if d.fatal != nil {
 		return d.fatal
 	}
+	d.chained = false
+	defer func() { d.chained = false }()
 	return d.gpu.Do(f)
 }
 

@@ -29,3 +29,10 @@ type Options struct {
 
 	Warnings io.Writer // nil for none
 }
+
+// Ranges name spans of a goroutine's time for a profiler. They nest, and the
+// goroutine that pushed one must pop it.
+type Ranges interface {
+	Push(name string)
+	Pop()
+}

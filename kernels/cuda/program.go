@@ -4,8 +4,8 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"time"
 
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/cublaslt"
@@ -17,12 +17,14 @@ type program struct {
 	dev     *device
 	calls   []call
 	in, out kernels.Tensor
-	timed   bool
+	options kernels.Options // as far as they are honoured
 
-	pinned  driver.Pinned // the input, then the output
-	scratch uint64        // the counters, then the scratch memory, which the ops use in turn
-	graph   *driver.Graph
-	marks   []driver.Event // the start and end of the step; if timed, then those of its ops
+	pinned       driver.Pinned // the input, then the output
+	counters     uint64        // the start of one allocation
+	scratch      uint64        // the rest of it, which the ops use in turn
+	scratchBytes int
+	graph        *driver.Graph
+	marks        []driver.Event // the start and end of the step; if timed, then those of its ops
 }
 
 // A call is one op's launches, or its product.
@@ -33,44 +35,48 @@ type call struct {
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
-	p := &program{dev: d, in: in, out: out, timed: o.Timed}
-	if err := d.do(func() error { return p.compile(ops, o.Graph && !o.Timed && !d.SyncOps) }); err != nil {
+	o.Timed = o.Timed && o.Observer == nil
+	o.Graph = o.Graph && o.Observer == nil && !d.SyncOps
+	o.NoOverlap = o.NoOverlap || o.Timed
+	p := &program{dev: d, in: in, out: out, options: o}
+	if err := d.do(func() error { return p.compile(ops) }); err != nil {
 		_ = p.Close() // the first error is the one that tells
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *program) compile(ops []kernels.Op, asGraph bool) (err error) {
+func (p *program) compile(ops []kernels.Op) (err error) {
 	d := p.dev
 	plans := make([]plan, len(ops))
-	counterBytes, scratchBytes := 256, 0
+	counterBytes := 256
 	for i, op := range ops {
 		if plans[i] = d.plan(op, op.Variant); plans[i].Misfit != "" {
 			return fmt.Errorf("compile %v on cuda: variant %q %s", op, op.Variant, plans[i].Misfit)
 		}
-		counterBytes, scratchBytes = max(counterBytes, (4*plans[i].Counters+255)&^255), max(scratchBytes, plans[i].ScratchBytes)
+		counterBytes, p.scratchBytes = max(counterBytes, (4*plans[i].Counters+255)&^255), max(p.scratchBytes, plans[i].ScratchBytes)
 	}
-	if p.scratch, err = d.alloc(counterBytes + scratchBytes); err != nil {
+	if p.counters, err = d.alloc(counterBytes + p.scratchBytes); err != nil {
 		return err
 	}
-	if err := d.gpu.Zero(p.scratch, counterBytes); err != nil {
+	p.scratch = p.counters + uint64(counterBytes)
+	if err := d.gpu.Set(p.counters, 0, counterBytes); err != nil {
 		return err
 	}
 	if p.pinned, err = d.gpu.AllocPinned(max(p.in.Bytes()+p.out.Bytes(), 1)); err != nil {
 		return fmt.Errorf("reserve pinned host memory: %w", err)
 	}
-	for len(p.marks) < 2 || p.timed && len(p.marks) < 3+len(ops) {
-		mark, err := d.gpu.NewEvent()
-		if err != nil {
-			return err
-		}
-		p.marks = append(p.marks, mark)
+	marks := 2
+	if p.options.Timed {
+		marks += len(ops) + 1
+	}
+	if p.marks, err = d.newMarks(marks); err != nil {
+		return err
 	}
 
 	for i, op := range ops {
 		c := call{op: op, product: plans[i].product}
-		params := abi.Words(abi.Args(op), p.scratch+uint64(counterBytes), p.scratch)
+		params := abi.Words(abi.Args(op), p.scratch, p.counters)
 		for _, l := range plans[i].Launches {
 			kernel, err := d.module.Kernel(l.Kernel, len(params), l.SharedBytes)
 			if err != nil {
@@ -80,7 +86,7 @@ func (p *program) compile(ops []kernels.Op, asGraph bool) (err error) {
 		}
 		p.calls = append(p.calls, c)
 	}
-	if asGraph {
+	if p.options.Graph {
 		if p.graph, err = d.gpu.Capture(p.launch); err != nil {
 			return fmt.Errorf("capture a CUDA graph: %w; --disable-cuda-graph does without", err)
 		}
@@ -88,36 +94,56 @@ func (p *program) compile(ops []kernels.Op, asGraph bool) (err error) {
 	return nil
 }
 
-// launch queues every op. A kernel may overlap the one before it only if both
-// are ours, since only ours are sure to wait for theirs.
+// launch queues every op.
 func (p *program) launch() error {
-	d := p.dev
-	overlap := d.info.Overlap && !p.timed
-	dependent := false
 	for i := range p.calls {
-		c := &p.calls[i]
-		err := p.markOp(i)
-		if c.product != nil {
-			err, dependent = cmp.Or(err, c.product.Run(d.libraryWorkspace, d.gpu.Stream())), false
-		}
-		for j := range c.launches {
-			err, dependent = cmp.Or(err, d.gpu.Launch(&c.launches[j], dependent)), overlap
-		}
-		if d.SyncOps {
-			err = cmp.Or(err, d.gpu.Synchronize())
-		}
-		if err != nil {
-			return fmt.Errorf("%v (variant %s) failed on cuda: %w", c.op, c.op.Variant, err)
+		if err := cmp.Or(p.markOp(i), p.queue(&p.calls[i])); err != nil {
+			return err
 		}
 	}
 	return p.markOp(len(p.calls))
 }
 
-func (p *program) markOp(i int) error {
-	if !p.timed {
-		return nil
+// queue queues one op. A kernel may overlap the one before it only if both are
+// ours, since only ours are sure to wait for theirs.
+func (p *program) queue(c *call) (err error) {
+	d := p.dev
+	if c.product != nil {
+		err, d.chained = c.product.Run(d.libraryWorkspace, d.gpu.Stream()), false
 	}
-	return p.dev.gpu.Record(p.marks[2+i])
+	for i := range c.launches {
+		err, d.chained = cmp.Or(err, d.gpu.Launch(&c.launches[i], d.chained)), d.info.Overlap && !p.options.NoOverlap
+	}
+	if d.SyncOps {
+		err = cmp.Or(err, d.gpu.Synchronize())
+	}
+	if err != nil {
+		return fmt.Errorf("%v (variant %s) failed on cuda: %w", c.op, c.op.Variant, err)
+	}
+	return nil
+}
+
+// observe has the Observer queue every op. It may make another GPU current meanwhile.
+func (p *program) observe() error {
+	d := p.dev
+	for i := range p.calls {
+		c := &p.calls[i]
+		err := p.options.Observer.Around(c.op, func() error {
+			if d.fatal != nil {
+				return d.fatal
+			}
+			return d.gpu.Do(func() error { return d.fault(p.queue(c)) })
+		})
+		if err == nil {
+			continue
+		}
+		// A Read of the Observer's may be the first to meet a kernel's fault.
+		if explained := d.do(func() error { return d.fault(err) }); errors.As(err, new(driver.Error)) {
+			return explained
+		}
+		return err
+	}
+	return nil
 }
 
 // fault explains an error that the driver may have kept back from any earlier
@@ -139,18 +165,35 @@ func (p *program) Start(in []byte) error {
 	if len(in) > p.in.Bytes() {
 		return fmt.Errorf("%v does not hold an input of %d bytes", p.in, len(in))
 	}
-	gpu := p.dev.gpu
-	return p.dev.do(func() error {
-		err := cmp.Or(gpu.Record(p.marks[0]), gpu.Upload(p.in.Addr, p.pinned[:copy(p.pinned, in)]))
+	d := p.dev
+	return d.do(func() error {
+		err := p.begin(in)
 		switch {
 		case err != nil:
+		case p.options.Observer != nil:
+			if err := p.observe(); err != nil {
+				return err
+			}
+			return d.do(func() error { return d.fault(p.end()) })
 		case p.graph != nil:
-			err = gpu.Replay(p.graph)
+			err = d.gpu.Replay(p.graph)
 		default:
 			err = p.launch()
 		}
-		return p.dev.fault(cmp.Or(err, gpu.Download(p.output(), p.out.Addr), gpu.Record(p.marks[1])))
+		return d.fault(cmp.Or(err, p.end()))
 	})
+}
+
+func (p *program) begin(in []byte) (err error) {
+	gpu := p.dev.gpu
+	if p.options.Poison {
+		err = gpu.Set(p.scratch, 0xff, p.scratchBytes) // which is NaN in every type
+	}
+	return cmp.Or(err, gpu.Record(p.marks[0]), gpu.Upload(p.in.Addr, p.pinned[:copy(p.pinned, in)]))
+}
+
+func (p *program) end() error {
+	return cmp.Or(p.dev.gpu.Download(p.output(), p.out.Addr), p.dev.gpu.Record(p.marks[1]))
 }
 
 func (p *program) output() driver.Pinned { return p.pinned[p.in.Bytes():][:p.out.Bytes()] }
@@ -161,43 +204,20 @@ func (p *program) Wait(out []byte) error {
 	return err
 }
 
-// between returns the time from one mark to the next, or zero before a step has passed both.
-func (p *program) between(mark int) (elapsed time.Duration) {
-	_ = p.dev.do(func() (err error) {
-		elapsed, err = p.marks[mark+1].Since(p.marks[mark])
-		return err
-	})
-	return elapsed
-}
-
-func (p *program) DeviceTime() time.Duration { return p.between(0) }
-
-func (p *program) Trace() []kernels.Span {
-	spans := make([]kernels.Span, len(p.calls))
-	for i, c := range p.calls {
-		if spans[i].Op = c.op; p.timed {
-			spans[i].Time = p.between(2 + i)
-		}
-	}
-	return spans
-}
-
 func (p *program) Close() error {
 	d := p.dev
 	defer func() { *p = program{dev: d} }()
 	return d.do(func() error {
 		err := d.gpu.Synchronize()
-		for _, mark := range p.marks {
-			err = cmp.Or(err, mark.Close())
-		}
 		if p.graph != nil {
 			err = cmp.Or(err, p.graph.Close())
 		}
+		err = cmp.Or(err, closeMarks(p.marks))
 		if p.pinned != nil {
 			err = cmp.Or(err, d.gpu.FreePinned(p.pinned))
 		}
-		if p.scratch != 0 {
-			err = cmp.Or(err, d.free(p.scratch))
+		if p.counters != 0 {
+			err = cmp.Or(err, d.free(p.counters))
 		}
 		return err
 	})

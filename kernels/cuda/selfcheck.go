@@ -49,6 +49,9 @@ func (d *device) verdict(name string, check func() error) string {
 		return s.failures[name]
 	}
 
+	if d.whenIdle(func() error { return nil }) != nil { // an earlier kernel's fault is not this code's
+		return ""
+	}
 	s.running = true
 	err := check()
 	s.running = false

@@ -117,11 +117,3 @@ CUresult cuCtxGetCurrent(CUcontext *handle) {
     pointee(handle) = current ? current->handle : nullptr;
   });
 }
-
-extern "C" CUresult cuProfilerStart() {
-  return call_in_context(__func__, [](Context &) {});
-}
-
-extern "C" CUresult cuProfilerStop() {
-  return call_in_context(__func__, [](Context &) {});
-}

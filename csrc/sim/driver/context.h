@@ -15,6 +15,7 @@ struct Context {
   explicit Context(int device) : device(device) {}
 
   const int device;
+  bool profiling = false;
   const std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
   Handles<CUstream, Stream> streams{"stream"};
   Handles<CUevent, Event> events{"event"};
@@ -32,6 +33,9 @@ CUresult call_in_context(const char *name, const std::function<void(Context &)> 
 
 // Reports a fault, and fails this call and every later one in the context.
 [[noreturn]] void fail_for_good(const Context &context, const Error &fault);
+
+// While the profiler is on, logs the launch of a kernel or, given no name, of a graph.
+void log_launch(const Context &context, const Stream &stream, const char *kernel = nullptr);
 
 void require_initialised();
 void require_device(CUdevice device);

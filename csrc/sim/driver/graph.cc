@@ -49,6 +49,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     const Graph &graph = *context.executable_graphs.at(executable);
     Stream &stream = stream_of(context, handle);
     forbid_capture(stream);
+    log_launch(context, stream);
     // No dependent launch overlaps across the edge of a graph.
     const Task edge{[] {}};
     submit(context, stream, edge);

@@ -56,5 +56,6 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void 
                   {parameter, parameter + function.kernel.parameter_bytes}};
     check_shape(launch, function);
     submit(context, stream, std::move(launch));
+    log_launch(context, stream, function.kernel.name);
   });
 }

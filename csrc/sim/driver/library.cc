@@ -12,5 +12,6 @@ CUresult tachoSimLaunch(const LibraryKernel *kernel, CUstream stream) {
     std::vector<char> parameter(bytes, bytes + kernel->parameter_bytes);
     submit_task(context, stream_of(context, stream), ranges,
                 {[run = kernel->run, parameter] { run(parameter.data()); }, kernel->name});
+    log_launch(context, stream_of(context, stream), kernel->name);
   });
 }

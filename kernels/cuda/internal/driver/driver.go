@@ -10,6 +10,7 @@ package driver
 /*
 #cgo LDFLAGS: -ldl -Wl,--unresolved-symbols=ignore-in-object-files -Wl,--export-dynamic
 #include <cuda.h>
+#include <cudaProfiler.h>
 
 int tacho_load_driver(const char **problem);
 */
@@ -91,6 +92,7 @@ type GPU struct {
 	Arch           int // such as 90
 	SMs            int
 	MaxSharedBytes int // of a block that asks for it
+	CacheBytes     int // of L2
 	DriverVersion  int
 }
 
@@ -100,6 +102,8 @@ type Context struct {
 	device  cu.Device
 	context cu.CUContext
 	stream  cu.Stream
+
+	capturing bool
 }
 
 // Open returns a Context on the device with that number.
@@ -139,6 +143,7 @@ func describe(device cu.Device) (g GPU, err error) {
 	g.Arch = 10*attribute(C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 	g.SMs = attribute(C.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 	g.MaxSharedBytes = attribute(C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+	g.CacheBytes = attribute(C.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
 	name, nameErr := device.Name()
 	uuid, uuidErr := device.UUID()
 	g.Name, g.UUID, g.DriverVersion = name, "GPU-"+uuid.String(), cu.Version()
@@ -163,6 +168,12 @@ func (c *Context) cStream() C.CUstream { return C.CUstream(c.Stream()) }
 
 // Synchronize waits for the stream. A kernel's fault shows here, and ends the Context for good.
 func (c *Context) Synchronize() error { return translate(c.stream.Synchronize()) }
+
+// StartProfiler has an attached profiler begin to record.
+func (c *Context) StartProfiler() error { return check(C.cuProfilerStart()) }
+
+// StopProfiler has it end.
+func (c *Context) StopProfiler() error { return check(C.cuProfilerStop()) }
 
 // Close releases the Context. It is the last call inside [Context.Do].
 func (c *Context) Close() error {

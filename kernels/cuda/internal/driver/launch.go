@@ -22,8 +22,6 @@ import (
 	"fmt"
 	"time"
 	"unsafe"
-
-	"gorgonia.org/cu"
 )
 
 // A Module is loaded machine code. gorgonia's keeps its functions' handles to
@@ -111,6 +109,8 @@ func (c *Context) Capture(queue func() error) (*Graph, error) {
 	if err := check(C.cuStreamBeginCapture(c.cStream(), C.CU_STREAM_CAPTURE_MODE_RELAXED)); err != nil {
 		return nil, err
 	}
+	c.capturing = true
+	defer func() { c.capturing = false }()
 	var graph C.CUgraph
 	err := cmp.Or(queue(), check(C.cuStreamEndCapture(c.cStream(), &graph)))
 	if graph != nil {
@@ -132,23 +132,29 @@ func (c *Context) Replay(g *Graph) error { return check(C.cuGraphLaunch(g.exec, 
 // Close frees the Graph.
 func (g *Graph) Close() error { return check(C.cuGraphExecDestroy(g.exec)) }
 
-// An Event marks a point in the stream with the device's clock.
-type Event struct{ event cu.Event }
+// An Event marks a point in the stream with the device's clock. gorgonia's cannot be recorded with flags.
+type Event struct{ event C.CUevent }
 
 // NewEvent returns an Event that has not been recorded.
-func (c *Context) NewEvent() (Event, error) {
-	event, err := cu.MakeEvent(cu.DefaultEvent)
-	return Event{event}, translate(err)
+func (c *Context) NewEvent() (e Event, err error) {
+	err = check(C.cuEventCreate(&e.event, C.CU_EVENT_DEFAULT))
+	return e, err
 }
 
-// Record queues the Event.
-func (c *Context) Record(e Event) error { return translate(e.event.Record(c.stream)) }
+// Record queues the Event. If that is captured, each launch of the Graph records it.
+func (c *Context) Record(e Event) error {
+	if c.capturing {
+		return check(C.cuEventRecordWithFlags(e.event, c.cStream(), C.CU_EVENT_RECORD_EXTERNAL))
+	}
+	return check(C.cuEventRecord(e.event, c.cStream()))
+}
 
 // Since returns the time from an earlier Event, once both have happened.
 func (e Event) Since(earlier Event) (time.Duration, error) {
-	ms, err := earlier.event.Elapsed(e.event)
-	return time.Duration(ms * float64(time.Millisecond)), translate(err)
+	var ms C.float
+	err := check(C.cuEventElapsedTime(&ms, earlier.event, e.event))
+	return time.Duration(float64(ms) * float64(time.Millisecond)), err
 }
 
 // Close frees the Event.
-func (e Event) Close() error { return translate(cu.DestroyEvent(&e.event)) }
+func (e Event) Close() error { return check(C.cuEventDestroy(e.event)) }

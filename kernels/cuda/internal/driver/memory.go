@@ -26,9 +26,12 @@ func (c *Context) Alloc(bytes int) (uint64, error) {
 // Free frees what Alloc returned.
 func (c *Context) Free(addr uint64) error { return translate(cu.MemFree(cu.DevicePtr(addr))) }
 
-// Zero queues the clearing of device memory.
-func (c *Context) Zero(addr uint64, bytes int) error {
-	return translate(cu.MemsetD8Async(cu.DevicePtr(addr), 0, int64(bytes), c.stream))
+// Set queues the setting of device memory to one byte.
+func (c *Context) Set(addr uint64, value byte, bytes int) error {
+	if bytes == 0 {
+		return nil
+	}
+	return translate(cu.MemsetD8Async(cu.DevicePtr(addr), value, int64(bytes), c.stream))
 }
 
 // Pinned is host memory that the device can copy from and to while the host goes on.

@@ -1,0 +1,58 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"time"
+
+	"tacho/kernels"
+	"tacho/kernels/cuda/internal/driver"
+)
+
+// newMarks returns n events, or those that it made before an error.
+func (d *device) newMarks(n int) (marks []driver.Event, err error) {
+	for range n {
+		mark, err := d.gpu.NewEvent()
+		if err != nil {
+			return marks, err
+		}
+		marks = append(marks, mark)
+	}
+	return marks, nil
+}
+
+func closeMarks(marks []driver.Event) (err error) {
+	for _, mark := range marks {
+		err = cmp.Or(err, mark.Close())
+	}
+	return err
+}
+
+func (p *program) markOp(i int) error {
+	if !p.options.Timed {
+		return nil
+	}
+	return p.dev.gpu.Record(p.marks[2+i])
+}
+
+// between returns the time from one mark to another, or zero before a step has passed both.
+func (p *program) between(from, to int) (elapsed time.Duration) {
+	_ = p.dev.do(func() (err error) {
+		elapsed, err = p.marks[to].Since(p.marks[from])
+		return err
+	})
+	return elapsed
+}
+
+func (p *program) DeviceTime() time.Duration { return p.between(0, 1) }
+
+func (p *program) Trace() []kernels.Span {
+	spans := make([]kernels.Span, len(p.calls))
+	for i, c := range p.calls {
+		if spans[i].Op = c.op; p.options.Timed {
+			spans[i].Start, spans[i].Time = p.between(0, 2+i), p.between(2+i, 3+i)
+		}
+	}
+	return spans
+}
