@@ -28,6 +28,7 @@ type Fixture struct {
 	rng        *rand.Rand
 	workspace  kernels.Tensor
 	buffers    []buffer
+	weights    []kernels.Weight
 	err        error
 }
 
@@ -49,6 +50,9 @@ func (f *Fixture) free() error {
 	err := f.dev.Free(f.workspace)
 	for _, b := range f.buffers {
 		err = errors.Join(err, f.dev.Free(b.whole))
+	}
+	for _, w := range f.weights {
+		err = errors.Join(err, f.dev.Free(w.Data))
 	}
 	return err
 }
@@ -118,7 +122,9 @@ func (f *Fixture) Vector(n int) kernels.Tensor {
 // Matrix returns a weight, loaded by the device.
 func (f *Fixture) Matrix(n, k int) kernels.Weight {
 	w, err := f.dev.LoadWeight(f.DType, kernels.WeightSource{{Rows: n, Cols: k, Seed: f.rng.Uint64(), Std: float32(1 / math.Sqrt(float64(k)))}})
-	f.err = errors.Join(f.err, err)
+	if f.err = errors.Join(f.err, err); err == nil {
+		f.weights = append(f.weights, w)
+	}
 	return w
 }
 
