@@ -70,6 +70,15 @@ func Fit(seqs []Sequence, c checkpoint.Config, context int) error {
 // Run returns the sequences with e's logits and hidden states. It prefills the
 // first cut tokens of each prompt, then the rest, and decodes the continuation.
 func Run(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int) ([]Sequence, error) {
+	done, err := run(ctx, e, seqs, cut, nil)
+	if err != nil {
+		return nil, err
+	}
+	return done, e.CheckForcedRan()
+}
+
+// run calls afterStep, if there is one, with the sequences as they run.
+func run(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int, afterStep func([]*scheduler.Seq) error) ([]Sequence, error) {
 	defer e.Clear()
 	var probes []*engine.Probe
 	var running []*scheduler.Seq
@@ -89,10 +98,11 @@ func Run(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int) ([]Seq
 		if err := cmp.Or(context.Cause(ctx), e.Step()); err != nil {
 			return nil, err
 		}
-	}
-
-	if err := e.CheckForcedRan(); err != nil {
-		return nil, err
+		if afterStep != nil {
+			if err := afterStep(running); err != nil {
+				return nil, err
+			}
+		}
 	}
 
 	done := make([]Sequence, len(seqs))

@@ -1,0 +1,172 @@
+package snapshot
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+
+	"tacho/bench/internal/outfile"
+	"tacho/engine/checkpoint/safetensors"
+	"tacho/kernels"
+)
+
+const format = "tacho-op/1"
+
+var typeNames = map[kernels.DType]string{kernels.F32: "F32", kernels.F16: "F16", kernels.BF16: "BF16", kernels.I32: "I32", kernels.F64: "F64"}
+
+// A view places an operand that has gaps, or that lies in the memory of an earlier one.
+type view struct {
+	Memory string `json:"memory"`
+	Offset int    `json:"offset"`
+	Stride []int  `json:"stride"`
+}
+
+// Write saves s, with the outputs that its Variant gave.
+func (s *Snapshot) Write(path string, got [][]byte) error {
+	tensors, views, attr := map[string]safetensors.Tensor{}, map[string]view{}, map[string]float64{}
+	metadata := map[string]string{"format": format, "op": s.Def.Name, "layer": strconv.Itoa(s.Layer), "variant": s.Variant, "source": s.Source}
+	for i, o := range s.operands {
+		if !o.Present() {
+			continue
+		}
+		if o.fresh() {
+			o.data = got[i]
+		}
+		tensors[o.role.Name] = safetensors.Tensor{DType: typeNames[o.held()], Shape: shape(o.Tensor), Data: o.data}
+		if o.role.Weight {
+			metadata["weight_dtype"] = o.Type.String()
+		}
+		if o.region != i || o.Tensor != dense(o.Tensor, 0) {
+			views[o.role.Name] = view{s.operands[o.region].role.Name, int(o.Addr) / o.Type.Size(), o.Stride[:o.Rank()]}
+		}
+	}
+	for i, name := range s.Def.Attr {
+		attr[name] = s.attr[i]
+	}
+	for key, value := range map[string]any{"attributes": attr, "views": views} {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return err
+		}
+		metadata[key] = string(text)
+	}
+	return outfile.Replace(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
+}
+
+// Read reads the file at path, and makes sure that its op touches no memory but its own.
+func Read(path string) (*Snapshot, error) {
+	f, err := safetensors.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	s, err := parse(f)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a usable saved op: %w; a `tacho check` that finds a bad op saves one", path, err)
+	}
+	return s, nil
+}
+
+func parse(f *safetensors.File) (s *Snapshot, err error) {
+	m, defs := f.Metadata, kernels.Defs()
+	if m["format"] != format {
+		return nil, fmt.Errorf("its format is %q, and this tacho reads %s", m["format"], format)
+	}
+	at := slices.IndexFunc(defs, func(d *kernels.Def) bool { return d.Name == m["op"] })
+	if at < 0 {
+		return nil, fmt.Errorf("its op is %q, which this tacho does not have", m["op"])
+	}
+	s = &Snapshot{Def: defs[at], Variant: m["variant"], Source: m["source"]}
+	if s.Layer, err = strconv.Atoi(cmp.Or(m["layer"], "-1")); err != nil {
+		return nil, fmt.Errorf("its layer is %q, but must be a whole number", m["layer"])
+	}
+	var attr map[string]float64
+	var views map[string]view
+	for key, to := range map[string]any{"attributes": &attr, "views": &views} {
+		if err := json.Unmarshal([]byte(cmp.Or(m[key], "{}")), to); err != nil {
+			return nil, fmt.Errorf("its %s cannot be read (%w)", key, err)
+		}
+	}
+	for _, name := range s.Def.Attr {
+		if _, ok := attr[name]; !ok {
+			return nil, fmt.Errorf("it lacks the attribute %s", name)
+		}
+		s.attr = append(s.attr, attr[name])
+	}
+	for i, role := range slices.Concat(s.Def.Out, s.Def.In) {
+		s.operands = append(s.operands, operand{role: role, output: i < len(s.Def.Out), region: i})
+		if err := s.operands[i].parse(f); err != nil {
+			return nil, err
+		}
+	}
+	for name := range f.Tensors {
+		if !s.named(name).Present() {
+			return nil, fmt.Errorf("it has the tensor %q, which is no operand of %s", name, s.Def.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(views)) {
+		if err := s.setView(s.named(name), views[name]); err != nil {
+			return nil, fmt.Errorf("the view of %q %w", name, err)
+		}
+	}
+	if _, err := s.Op(kernels.F32); err != nil {
+		return nil, err
+	}
+	return s, s.checkValues()
+}
+
+func (o *operand) parse(f *safetensors.File) error {
+	t, ok := f.Tensors[o.role.Name]
+	if !ok && o.role.Optional {
+		return nil
+	} else if !ok {
+		return fmt.Errorf("it lacks the tensor %s", o.role.Name)
+	}
+	for known, name := range typeNames {
+		if name == t.DType {
+			o.Type = known
+		}
+	}
+	if o.Type == 0 || len(t.Shape) != len(o.role.Dims) || slices.Contains(t.Shape, 0) {
+		return fmt.Errorf("%s is %s %v, but must be a float or I32 tensor %v that is not empty", o.role.Name, t.DType, t.Shape, o.role.Dims)
+	}
+	o.Tensor, o.data = kernels.NewTensor(0, o.Type, t.Shape...), slices.Clone(t.Data)
+	if o.role.Weight {
+		name := f.Metadata["weight_dtype"]
+		at := slices.IndexFunc(weightTypes, func(t kernels.DType) bool { return t.String() == name })
+		if at < 0 || o.Type != o.held() {
+			return fmt.Errorf("%s is %s with a weight_dtype of %q, but must be F32 with one of %v", o.role.Name, t.DType, name, weightTypes)
+		}
+		o.Type = weightTypes[at]
+	}
+	return nil
+}
+
+// setView returns errors that complete a sentence about the view.
+func (s *Snapshot) setView(o *operand, v view) error {
+	const most = 1 << 24 // elements before an operand, and from one of its rows to the next
+	activation := func(o *operand) bool { return o.Present() && o.role.Type == 0 && o.role.Dims[0] == "rows" }
+	owner := s.named(v.Memory)
+	if !activation(o) || !activation(owner) || o.Type != owner.Type {
+		return errors.New("must be of an activation, in the memory of one of the same type")
+	}
+	if len(v.Stride) != o.Rank() || v.Stride[o.Rank()-1] != 1 || v.Offset < 0 || v.Offset > most {
+		return fmt.Errorf("needs an offset from 0 to %d, and %d strides that end in 1", most, o.Rank())
+	}
+	for i, stride := range slices.Backward(v.Stride[:o.Rank()-1]) {
+		if stride < v.Stride[i+1]*o.Shape[i+1] || stride > most {
+			return fmt.Errorf("has the strides %v, which make its rows overlap or lie more than %d apart", v.Stride, most)
+		}
+	}
+	o.Addr, o.region = uint64(v.Offset*o.Type.Size()), owner.region
+	copy(o.Stride[:], v.Stride)
+	if gaps := span(o.Tensor).Len() - o.Len(); gaps > 1024*o.Len()+most || s.Def.Fused() && o.Tensor != dense(o.Tensor, o.Addr) {
+		return fmt.Errorf("has wider gaps than %s can have", s.Def.Name)
+	}
+	return nil
+}

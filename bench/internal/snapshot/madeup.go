@@ -1,0 +1,82 @@
+package snapshot
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"tacho/kernels"
+)
+
+// MakeUp returns an op of a step over batch, which has shapes but no memory,
+// with random operands. Its KV cache has just the pages of the batch, and it
+// samples greedily, as the benchmark does.
+func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
+	s, dims, rng := outline(op), op.Dims(), rand.New(rand.NewPCG(1, 2))
+	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1))
+	for i := range s.operands {
+		o := &s.operands[i]
+		switch {
+		case isCache(o.role):
+			o.Shape[0] = pages
+		case o.role.Name == "page_table":
+			o.Shape[0] = max(o.Shape[0], pages) // the pool of a model that does not fit has none
+		}
+		if !o.Present() || o.fresh() || o.role.Weight {
+			continue
+		}
+		n, values := o.Len(), given[o.role.Name]
+		switch name := o.role.Name; {
+		case name == "index":
+			values = each(n, func(int) float64 { return float64(rng.IntN(dims["entries"])) })
+		case name == "freqs":
+			values = each(n, func(i int) float64 { return math.Pow(1e4, -float64(i)/float64(n)) })
+		case name == "angles":
+			half := dims["dim"] / 2
+			values = each(n, func(i int) float64 { return math.Cos(float64(i/half/2+i%half) - float64(i/half%2)*math.Pi/2) })
+		case name == "top_p":
+			values = []float64{1}
+		case values != nil:
+		case o.Rank() == 1 && o.role.Dims[0] == "rows": // the other settings of sampling
+			values = []float64{0}
+		case o.Rank() == 1:
+			values = each(n, func(int) float64 { return 1 + 0.3*rng.NormFloat64() })
+		default:
+			values = each(min(n, 1<<20+7), func(int) float64 { return rng.NormFloat64() })
+		}
+		pattern := encode(o.Type, values)
+		o.data = slices.Repeat(pattern, (o.Bytes()+len(pattern)-1)/len(pattern))[:o.Bytes()]
+	}
+	return s
+}
+
+func each(n int, value func(i int) float64) []float64 {
+	values := make([]float64, n)
+	for i := range values {
+		values[i] = value(i)
+	}
+	return values
+}
+
+// tables returns the integer operands of a step, by name, and how many pages
+// they name. Rows past those of the batch are padding, with one token each.
+func tables(batch []kernels.Extent, rows, pageSize int) (byName map[string][]float64, pages int) {
+	byName = map[string][]float64{"row_starts": {0}}
+	add := func(name string, v int) { byName[name] = append(byName[name], float64(v)) }
+	for i := 0; len(byName["slots"]) < rows; i++ {
+		e := kernels.Extent{New: 1}
+		if i < len(batch) {
+			e = batch[i]
+		}
+		for position := e.Past; position < e.Past+e.New; position++ {
+			add("positions", position)
+			add("slots", pages*pageSize+position)
+		}
+		add("row_starts", len(byName["slots"]))
+		add("lengths", e.Past+e.New)
+		add("page_starts", pages)
+		pages += pagesFor(e.Past+e.New, pageSize)
+	}
+	byName["page_table"] = each(pages, func(i int) float64 { return float64(i) })
+	return byName, pages
+}

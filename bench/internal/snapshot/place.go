@@ -1,0 +1,152 @@
+package snapshot
+
+import (
+	"bytes"
+	"errors"
+	"math"
+
+	"tacho/kernels"
+)
+
+const (
+	guardBytes = 512
+	poison     = 0xff // a NaN in every floating-point type, and -1 as an integer
+)
+
+// Copies are a Snapshot's op on a device, each with operands of its own.
+type Copies struct {
+	Ops []kernels.Op
+
+	from   *Snapshot
+	dev    kernels.Device
+	starts []int            // of each operand, in image
+	image  []byte           // all operands but the weight, with NaN around them
+	memory kernels.Tensor   // an image for each copy, then the temporaries that they share
+	owned  []kernels.Tensor // memory, then the weights
+}
+
+// layout returns where each operand but the weight starts, and the size of them all.
+func (s *Snapshot) layout() (starts []int, size int) {
+	starts, size = make([]int, len(s.operands)), guardBytes
+	for region := range s.operands {
+		start := size
+		for i, o := range s.operands {
+			if o.region == region && o.Present() && !o.role.Weight {
+				starts[i] = start + int(o.Addr)
+				size = max(size, (starts[i]+span(o.Tensor).Bytes()+255)&^255+guardBytes)
+			}
+		}
+	}
+	return starts, size
+}
+
+// Footprint returns the memory that one copy takes.
+func (s *Snapshot) Footprint() int64 {
+	_, size := s.layout()
+	for _, o := range s.operands {
+		if o.role.Weight {
+			size += o.Bytes()
+		}
+	}
+	return int64(size)
+}
+
+// Place puts n copies of s on a device, which are to be freed.
+func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
+	starts, size := s.layout()
+	c := &Copies{from: s, dev: dev, starts: starts, image: bytes.Repeat([]byte{poison}, size)}
+	for i, o := range s.operands {
+		if o.Present() && !o.role.Weight && !o.fresh() {
+			scatter(o.Tensor, c.image[starts[i]:], o.data)
+		}
+	}
+	b := kernels.NewBuilder(0, s.Activation(dev))
+	if _, err := s.record(b, func(_ int, o operand) kernels.Tensor { return o.Tensor }); err != nil {
+		return nil, err
+	}
+	if c.memory, err = dev.Alloc(kernels.I32, (n*size+b.WorkspaceBytes())/4); err != nil {
+		return nil, err
+	}
+	c.owned = append(c.owned, c.memory)
+	b = kernels.NewBuilder(c.memory.Addr+uint64(n*size), s.Activation(dev))
+	for len(c.Ops) < n {
+		if err := c.add(b); err != nil {
+			return nil, errors.Join(err, c.Free())
+		}
+	}
+	return c, nil
+}
+
+// Activation returns the type of the temporaries between the op's parts on dev.
+func (s *Snapshot) Activation(dev kernels.Device) kernels.DType {
+	for _, o := range s.operands {
+		if !o.output && o.Present() && o.role.Type == 0 {
+			return o.Type
+		}
+	}
+	return dev.Activation(s.DType())
+}
+
+func (c *Copies) add(b *kernels.Builder) error {
+	home := c.memory.Slice(0, len(c.Ops)*len(c.image)/4, len(c.image)/4)
+	weights := map[int]kernels.Tensor{}
+	for i, o := range c.from.operands {
+		if o.role.Weight {
+			w, err := loadWeight(c.dev, o)
+			if err != nil {
+				return err
+			}
+			weights[i], c.owned = w, append(c.owned, w)
+		}
+	}
+	op, err := c.from.record(b, func(i int, o operand) kernels.Tensor {
+		if o.role.Weight {
+			return weights[i]
+		}
+		o.Addr = home.Addr + uint64(c.starts[i])
+		return o.Tensor
+	})
+	c.Ops = append(c.Ops, op)
+	return errors.Join(err, c.dev.Write(home, c.image))
+}
+
+// Free frees the copies' memory.
+func (c *Copies) Free() (err error) {
+	for _, x := range c.owned {
+		err = errors.Join(err, c.dev.Free(x))
+	}
+	return err
+}
+
+// Check runs what [kernels.Select] made of the first copy on its original
+// operands, with NaN in all other memory, and judges the result.
+func (c *Copies) Check(selected []kernels.Op) (v Verdict, err error) {
+	s := c.from
+	for i, x := range c.Ops[0].In {
+		if o := &s.operands[len(s.Def.Out)+i]; o.role.Weight && o.data == nil {
+			if o.data, err = readWeight(c.dev, x); err != nil {
+				return v, err
+			}
+		}
+	}
+	after := append(bytes.Clone(c.image), bytes.Repeat([]byte{poison}, c.memory.Bytes()-len(c.image))...)
+	if err := c.dev.Write(c.memory, after); err != nil {
+		return v, err
+	}
+	if err := run(c.dev, selected, kernels.Options{Poison: true}); err != nil {
+		return v, err
+	}
+	after = after[:len(c.image)]
+	if err := c.dev.Read(after, c.memory); err != nil {
+		return v, err
+	}
+	var got [][]byte
+	for i, o := range s.operands[:len(s.Def.Out)] {
+		got = append(got, gather(o.Tensor, after[c.starts[i]:]))
+		scatter(o.Tensor, after[c.starts[i]:], gather(o.Tensor, c.image[c.starts[i]:]))
+	}
+	if !bytes.Equal(after, c.image) {
+		return Verdict{Row: -1, Error: math.Inf(1), Fault: "it wrote to an input or a guard band"}, nil
+	}
+	return s.Judge(got)
+}

@@ -1,0 +1,170 @@
+// Package snapshot holds one op with its operands on the host, so that it can
+// run again on any device and be judged against its float64 reference.
+//
+// A Snapshot is captured from a running step, made up for an op that has only
+// shapes, or read from a file. It keeps its operands' strides, and which of
+// them share memory. It is not safe for concurrent use.
+package snapshot
+
+import (
+	"iter"
+	"slices"
+
+	"tacho/kernels"
+)
+
+// A Snapshot is an op and what its operands held before it ran.
+type Snapshot struct {
+	Def     *kernels.Def
+	Layer   int
+	Variant string // that ran it, if one has
+	Source  string // where it comes from, in words
+
+	attr        []float64
+	operands    []operand // outputs, then inputs
+	want, moved [][]byte  // the reference's outputs, and those from nudged inputs
+}
+
+// An operand is a view of a region of memory. Its Addr counts from the region's start.
+type operand struct {
+	kernels.Tensor
+	role   kernels.Operand
+	output bool
+	region int    // the first of the operands that share the memory
+	data   []byte // without gaps; nil for a weight that is made up
+}
+
+// fresh reports whether the op writes all of o, so that what it held does not matter.
+func (o operand) fresh() bool { return o.output && !o.role.Indexed }
+
+// outline returns op without data. A tensor at address zero has no memory, and so shares none.
+func outline(op kernels.Op) *Snapshot {
+	s := &Snapshot{Def: op.Def, Layer: op.Layer, Variant: op.Variant, attr: op.Attr}
+	starts := map[int]uint64{}
+	for role, x := range op.Operands() {
+		o := operand{Tensor: x, role: role, output: len(s.operands) < len(op.Out), region: len(s.operands)}
+		for _, other := range s.operands {
+			if x.Addr != 0 && !role.Indexed && !other.role.Indexed && overlap(x, other.Tensor) {
+				o.region = other.region
+			}
+		}
+		if start, ok := starts[o.region]; !ok || x.Addr < start {
+			starts[o.region] = x.Addr &^ 15 // so that what was not aligned stays so
+		}
+		s.operands = append(s.operands, o)
+	}
+	for i, o := range s.operands {
+		s.operands[i].Addr -= starts[o.region]
+	}
+	return s
+}
+
+func overlap(x, y kernels.Tensor) bool {
+	return x.Addr < y.Addr+uint64(span(y).Bytes()) && y.Addr < x.Addr+uint64(span(x).Bytes())
+}
+
+func shape(x kernels.Tensor) []int { return x.Shape[:x.Rank()] }
+
+// dense returns x without gaps, at addr.
+func dense(x kernels.Tensor, addr uint64) kernels.Tensor {
+	return kernels.NewTensor(addr, x.Type, shape(x)...)
+}
+
+// span returns the vector from the first element of x to its last.
+func span(x kernels.Tensor) kernels.Tensor {
+	n := 1
+	for i, size := range shape(x) {
+		n += (size - 1) * x.Stride[i]
+	}
+	return kernels.NewTensor(x.Addr, x.Type, n)
+}
+
+// runs yields, in order, the parts of memory that hold elements of x, which starts where it does.
+func runs(x kernels.Tensor, memory []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		if span(x).Len() == x.Len() {
+			yield(memory[:x.Bytes()])
+			return
+		}
+		inner := kernels.Tensor{Type: x.Type}
+		copy(inner.Shape[:], x.Shape[1:])
+		copy(inner.Stride[:], x.Stride[1:])
+		for i := range x.Shape[0] {
+			for run := range runs(inner, memory[i*x.Stride[0]*x.Type.Size():]) {
+				if !yield(run) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func gather(x kernels.Tensor, memory []byte) []byte {
+	return slices.Concat(slices.Collect(runs(x, memory))...)
+}
+
+func scatter(x kernels.Tensor, memory, data []byte) {
+	for run := range runs(x, memory) {
+		data = data[copy(run, data):]
+	}
+}
+
+func decode(t kernels.DType, data []byte) []float64 {
+	values := make([]float64, len(data)/max(t.Size(), 1))
+	kernels.Decode(values, t, data)
+	return values
+}
+
+func encode(t kernels.DType, values []float64) []byte {
+	data := make([]byte, len(values)*t.Size())
+	kernels.Encode(data, t, values)
+	return data
+}
+
+// named returns the operand of that name, which is absent if the op has none.
+func (s *Snapshot) named(name string) *operand {
+	if i := slices.IndexFunc(s.operands, func(o operand) bool { return o.role.Name == name }); i >= 0 {
+		return &s.operands[i]
+	}
+	return &operand{}
+}
+
+// Ints returns the values of the integer operand of that name, or none if the op has none.
+func (s *Snapshot) Ints(name string) (values []int) {
+	for _, v := range decode(kernels.I32, s.named(name).data) {
+		values = append(values, int(v))
+	}
+	return values
+}
+
+// record records the op on b, over the tensor that place returns for each operand.
+func (s *Snapshot) record(b *kernels.Builder, place func(i int, o operand) kernels.Tensor) (kernels.Op, error) {
+	tensors := make([]kernels.Tensor, len(s.operands))
+	for i, o := range s.operands {
+		if o.Present() {
+			tensors[i] = place(i, o)
+		}
+	}
+	b.Layer(s.Layer)
+	b.Record(s.Def, tensors, s.attr...)
+	ops, err := b.Ops()
+	if err != nil {
+		return kernels.Op{}, err
+	}
+	return ops[len(ops)-1], nil
+}
+
+// Op returns the op with shapes but no memory, and with temporaries of the given type.
+func (s *Snapshot) Op(activation kernels.DType) (kernels.Op, error) {
+	return s.record(kernels.NewBuilder(0, activation), func(_ int, o operand) kernels.Tensor { return o.Tensor })
+}
+
+// Batch returns the sequences of an attention op, which its cost depends on.
+func (s *Snapshot) Batch() (batch []kernels.Extent) {
+	starts := s.Ints("row_starts")
+	for i, length := range s.Ints("lengths") {
+		n := starts[i+1] - starts[i]
+		batch = append(batch, kernels.Extent{Past: length - n, New: n})
+	}
+	return batch
+}

@@ -1,0 +1,73 @@
+package snapshot
+
+import (
+	"cmp"
+	"errors"
+	"math"
+
+	"tacho/kernels"
+)
+
+// weightTypes are those that a weight may have on a device. Here it is float32,
+// which holds the values of them all.
+var weightTypes = []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
+
+// held returns the type of o's data.
+func (o operand) held() kernels.DType {
+	if o.role.Weight {
+		return kernels.F32
+	}
+	return o.Type
+}
+
+// DType returns the type of the op's weight, or else of its first floating-point input.
+func (s *Snapshot) DType() (t kernels.DType) {
+	for _, o := range s.operands {
+		if o.role.Weight || t == 0 && !o.output && o.Type != kernels.I32 {
+			t = o.Type
+		}
+	}
+	return t
+}
+
+// readWeight returns a matrix as float32 rows. Only ops know its layout, so it embeds every row.
+func readWeight(dev kernels.Device, w kernels.Tensor) (data []byte, err error) {
+	n, k := w.Shape[0], w.Shape[1]
+	piece := min(n, max(1, 4<<20/k))
+	memory, err := dev.Alloc(kernels.I32, piece*k+piece)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, dev.Free(memory)) }()
+	data = make([]byte, 4*n*k)
+	for first := 0; first < n; first += piece {
+		rows := make([]float64, min(piece, n-first))
+		for i := range rows {
+			rows[i] = float64(first + i)
+		}
+		y, index := kernels.NewTensor(memory.Addr, kernels.F32, len(rows), k), memory.Slice(0, piece*k, len(rows))
+		b := kernels.NewBuilder(0, kernels.F32)
+		b.Embed(y, kernels.Weight{Data: w}, index)
+		ops, err := b.Ops()
+		if err != nil {
+			return nil, err
+		}
+		ops[0].Variant = kernels.Plain
+		if err := dev.Write(index, encode(kernels.I32, rows)); err != nil {
+			return nil, err
+		}
+		if err := cmp.Or(run(dev, ops, kernels.Options{}), dev.Read(data[4*first*k:][:y.Bytes()], y)); err != nil {
+			return nil, err
+		}
+	}
+	return data, nil
+}
+
+// loadWeight puts o on a device. Without data it is random, and keeps the size of what it multiplies.
+func loadWeight(dev kernels.Device, o operand) (kernels.Tensor, error) {
+	n, k := o.Shape[0], o.Shape[1]
+	w, err := dev.LoadWeight(o.Type, kernels.WeightSource{{
+		Rows: n, Cols: k, Data: o.data, Type: o.held(), Seed: 1, Std: float32(1 / math.Sqrt(float64(k))),
+	}})
+	return w.Data, err
+}
