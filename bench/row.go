@@ -21,7 +21,9 @@ type Setup struct {
 	LoadFormat string `json:"load_format"`
 	PromptFile string `json:"prompt_filename,omitempty"`
 	Seed       uint64 `json:"random_seed"` // of the random prompts
-	Build      Build  `json:"build"`
+	// ProfilerAttached says that a tool such as nsys was watching, which slows the host.
+	ProfilerAttached bool  `json:"profiler_attached,omitempty"`
+	Build            Build `json:"build"`
 }
 
 // A row is one line of a result file. docs/bench.md describes the keys, which
@@ -31,12 +33,12 @@ type row struct {
 	BatchSize              int         `json:"batch_size"`
 	InputLen               int         `json:"input_len"`
 	OutputLen              int         `json:"output_len"`
-	PrefillLatency         jsonl.Float `json:"prefill_latency"`
-	PrefillThroughput      jsonl.Float `json:"prefill_throughput"`
+	PrefillLatency         jsonl.Float `json:"prefill_latency,omitzero"`
+	PrefillThroughput      jsonl.Float `json:"prefill_throughput,omitzero"`
 	MedianDecodeLatency    jsonl.Float `json:"median_decode_latency,omitzero"`
 	MedianDecodeThroughput jsonl.Float `json:"median_decode_throughput,omitzero"`
-	TotalLatency           jsonl.Float `json:"total_latency"`
-	OverallThroughput      jsonl.Float `json:"overall_throughput"`
+	TotalLatency           jsonl.Float `json:"total_latency,omitzero"`
+	OverallThroughput      jsonl.Float `json:"overall_throughput,omitzero"`
 
 	Format string `json:"format"`
 	Time   string `json:"time"`
@@ -58,15 +60,30 @@ type row struct {
 	InputTokens        int                 `json:"input_tokens"`
 	OutputTokens       int                 `json:"output_tokens"`
 	Repeat             int                 `json:"repeat"`
+	SyntheticKV        bool                `json:"synthetic_kv,omitempty"`
+	KernelFiles        []kernels.File      `json:"kernel_files,omitempty"`
 
+	*prefillKeys
+	*decodeKeys
+
+	Ceilings        map[string]jsonl.Float `json:"ceilings,omitempty"`
+	PrefillFloor    jsonl.Float            `json:"prefill_floor,omitzero"`
+	DecodeFloor     jsonl.Float            `json:"decode_floor,omitzero"`
+	PrefillRoofline *roofline              `json:"prefill_roofline,omitempty"`
+	DecodeRoofline  *roofline              `json:"decode_roofline,omitempty"`
+
+	ran      *profile
+	ceilings *kernels.Ceilings
+}
+
+// prefillKeys are absent from the row of a case with synthetic KV.
+type prefillKeys struct {
 	PrefillSteps         int           `json:"prefill_steps"`
 	PrefillDeviceLatency jsonl.Float   `json:"prefill_device_latency,omitzero"`
 	PrefillGBPerS        jsonl.Float   `json:"prefill_gb_per_s"`
 	PrefillFLOPPerS      jsonl.Float   `json:"prefill_flop_per_s"`
 	PrefillSpread        *jsonl.Float  `json:"prefill_spread"`
 	PrefillSamples       []jsonl.Float `json:"prefill_samples"`
-
-	*decodeKeys
 }
 
 // decodeKeys are absent from the row of a case with no decode step.
@@ -88,22 +105,25 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 		steps, raw = append(steps, sample.decode...), append(raw, toFloats(sample.decode))
 		devicePrefills, deviceSteps = append(devicePrefills, sample.onDevice.prefill), append(deviceSteps, sample.onDevice.decode...)
 	}
-	prefill, total := jsonl.Float(stats.Median(prefills)), jsonl.Float(stats.Median(totals))
 	r := row{
 		RunName: s.RunName, BatchSize: b.size(), InputLen: b.inputLen(), OutputLen: b.outputLen,
-		PrefillLatency: prefill, PrefillThroughput: jsonl.Float(b.inputTokens()) / prefill,
-		TotalLatency: total, OverallThroughput: jsonl.Float(b.inputTokens()+b.size()*b.outputLen) / total,
 
 		Format: "tacho-bench/1", Time: time.Now().UTC().Format(time.RFC3339), Setup: s.Setup,
 		DType: budget.DType.String(), KVCacheDType: budget.KVDType.String(),
 		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: 1,
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
 		Execution: "eager", Variants: p.variants,
-		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples),
-
-		PrefillDeviceLatency: jsonl.Float(stats.Median(devicePrefills)),
-		PrefillSteps:         p.prefill.steps, PrefillSpread: spread(prefills), PrefillSamples: toFloats(prefills),
-		PrefillGBPerS: jsonl.Float(p.prefill.cost.Bytes) / prefill / 1e9, PrefillFLOPPerS: jsonl.Float(p.prefill.cost.FLOPs) / prefill,
+		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples), SyntheticKV: b.synthetic, ran: p,
+	}
+	if !b.synthetic {
+		prefill, total := jsonl.Float(stats.Median(prefills)), jsonl.Float(stats.Median(totals))
+		r.PrefillLatency, r.PrefillThroughput = prefill, jsonl.Float(b.inputTokens())/prefill
+		r.TotalLatency, r.OverallThroughput = total, jsonl.Float(b.inputTokens()+b.size()*b.outputLen)/total
+		r.prefillKeys = &prefillKeys{
+			PrefillDeviceLatency: jsonl.Float(stats.Median(devicePrefills)),
+			PrefillSteps:         p.prefill.steps, PrefillSpread: spread(prefills), PrefillSamples: toFloats(prefills),
+			PrefillGBPerS: jsonl.Float(p.prefill.cost.Bytes) / prefill / 1e9, PrefillFLOPPerS: jsonl.Float(p.prefill.cost.FLOPs) / prefill,
+		}
 	}
 	if p.decode.graph {
 		r.Execution = "graph"
@@ -119,6 +139,17 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 		}
 	}
 	return r
+}
+
+// bound adds the least times that the ceilings allow, if there are any.
+func (r *row) bound(c *kernels.Ceilings) {
+	if r.ceilings = c; c == nil {
+		return
+	}
+	r.Ceilings = map[string]jsonl.Float{"gb_per_s": jsonl.Float(c.Bytes / 1e9), "flop_per_s": jsonl.Float(c.FLOPs)}
+	prefill, _ := c.Floor(r.ran.prefill.cost)
+	decode, _ := c.Floor(r.ran.decode.cost)
+	r.PrefillFloor, r.DecodeFloor = jsonl.Float(prefill), jsonl.Float(decode/float64(max(r.ran.decode.steps, 1)))
 }
 
 // spread is null for a single value, which says nothing of noise.

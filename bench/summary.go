@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"tacho/bench/internal/jsonl"
 	"tacho/bench/internal/table"
@@ -19,27 +20,42 @@ func printSummary(w io.Writer, rows []row) {
 		}
 		return fixed(1, 100**v) + "%"
 	}
+	ofLimit := func(floor, latency jsonl.Float) string {
+		if floor == 0 {
+			return "-"
+		}
+		return fixed(0, 100*floor/latency) + "%"
+	}
 	var cells [][]any
 	for _, r := range rows {
-		decode := []any{"-", "-", "-", "-", "-"}
+		prefill, decode := slices.Repeat([]any{"-"}, 5), slices.Repeat([]any{"-"}, 6)
+		if r.prefillKeys != nil {
+			prefill = []any{
+				fixed(2, 1e3*r.PrefillLatency), percent(r.PrefillSpread), fixed(1, r.PrefillThroughput),
+				fixed(1, r.PrefillFLOPPerS/1e9), ofLimit(r.PrefillFloor, r.PrefillLatency),
+			}
+		}
 		if r.decodeKeys != nil {
 			decode = []any{
 				fixed(3, 1e3*r.MedianDecodeLatency), percent(r.DecodeSpread), fixed(3, 1e3*r.MaxDecodeLatency),
-				fixed(1, r.MedianDecodeThroughput), fixed(1, r.DecodeGBPerS),
+				fixed(1, r.MedianDecodeThroughput), fixed(1, r.DecodeGBPerS), ofLimit(r.DecodeFloor, r.MedianDecodeLatency),
 			}
 		}
-		cells = append(cells, append([]any{
-			r.BatchSize, r.InputLen, r.OutputLen,
-			fixed(2, 1e3*r.PrefillLatency), percent(r.PrefillSpread), fixed(1, r.PrefillThroughput), fixed(1, r.PrefillFLOPPerS/1e9),
-		}, decode...))
+		cells = append(cells, slices.Concat([]any{r.BatchSize, r.InputLen, r.OutputLen}, prefill, decode))
 	}
-	r := rows[0]
+	r := rows[len(rows)-1]
 	fmt.Fprintf(w, "\n%s, %s, on %s (%s); threads: %d, samples of each case: %d\n", r.Model, r.DType, r.Device, r.DeviceName, r.Threads, r.Repeat)
 	if r.Simulated {
 		fmt.Fprintln(w, "Every time and rate below is from the simulator, and says nothing of a GPU.")
 	}
+	if r.SyntheticKV {
+		fmt.Fprintln(w, "The KV cache is synthetic: no prefill ran.")
+	}
+	if r.ceilings != nil {
+		fmt.Fprintf(w, "A floor is the least time that the ceilings allow: %s.\n", describeCeilings(*r.ceilings))
+	}
 	table.Print(w, []any{
-		"\nbatch", "\ninput", "\noutput", "prefill\nms", "\nspread", "\ntoken/s", "\nGFLOP/s",
-		"decode\nms", "\nspread", "\nslowest", "\ntoken/s", "\nGB/s",
+		"\nbatch", "\ninput", "\noutput", "prefill\nms", "\nspread", "\ntoken/s", "\nGFLOP/s", "floor\n/ time",
+		"decode\nms", "\nspread", "\nslowest", "\ntoken/s", "\nGB/s", "floor\n/ time",
 	}, cells)
 }

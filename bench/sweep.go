@@ -6,11 +6,11 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -18,10 +18,7 @@ import (
 	"tacho/kernels"
 )
 
-const (
-	randomIDs    = 10000 // prompts are drawn from the ids below this
-	warmUpTokens = 32
-)
+const warmUpTokens = 32
 
 // A Sweep is every combination of some batch sizes and lengths.
 type Sweep struct {
@@ -31,56 +28,10 @@ type Sweep struct {
 	Repeat                            int       // samples of each case; at least one is taken
 	LogDecodeStep                     int       // if positive, every such step is printed
 	ResultFile                        string    // if set, each case's row is appended to it
+	SyntheticKV                       bool      // the prefill is skipped, and decode is timed over made-up keys and values
+	Profiling                         Profiling
 	Setup                             Setup
 }
-
-// A batch is one case of a sweep.
-type batch struct {
-	inputLens []int
-	outputLen int
-}
-
-func (b batch) size() int { return len(b.inputLens) }
-
-func (b batch) inputTokens() (n int) {
-	for _, length := range b.inputLens {
-		n += length
-	}
-	return n
-}
-
-// inputLen is the prompts' mean length.
-func (b batch) inputLen() int { return (b.inputTokens() + b.size()/2) / b.size() }
-
-func (b batch) String() string {
-	return fmt.Sprintf("(%d, %d, %d)", b.size(), b.inputLen(), b.outputLen)
-}
-
-func (s *Sweep) batches() (all []batch) {
-	for _, size := range s.BatchSizes {
-		var choices [][]int
-		if s.Prompts != nil {
-			lens := make([]int, size)
-			for i := range lens {
-				lens[i] = len(s.prompt(i))
-			}
-			choices = append(choices, lens)
-		} else {
-			for _, n := range s.InputLens {
-				choices = append(choices, slices.Repeat([]int{n}, size))
-			}
-		}
-		for _, lens := range choices {
-			for _, outputLen := range s.OutputLens {
-				all = append(all, batch{lens, outputLen})
-			}
-		}
-	}
-	return all
-}
-
-// prompt returns prompt i, or the last if there are too few.
-func (s *Sweep) prompt(i int) []int32 { return s.Prompts[min(i, len(s.Prompts)-1)] }
 
 // Check returns what would stop the sweep in a context of that length, so that
 // it can be said before a model is loaded.
@@ -94,33 +45,11 @@ func (s *Sweep) Check(context int) error {
 			return fmt.Errorf("%d input and %d output tokens are past the context length of %d; lower --input-len or --output-len",
 				longest, b.outputLen, context)
 		}
-	}
-	return checkWritable(s.ResultFile)
-}
-
-// requests returns the same prompts whenever it is given the same sizes and seed.
-func (s *Sweep) requests(b batch, vocab int) []engine.Request {
-	rng := rand.New(rand.NewPCG(s.Setup.Seed, 0))
-	requests := make([]engine.Request, b.size())
-	for i, n := range b.inputLens {
-		requests[i].NewTokens = b.outputLen
-		if s.Prompts != nil {
-			requests[i].Prompt = s.prompt(i)
-			continue
-		}
-		for range n {
-			requests[i].Prompt = append(requests[i].Prompt, rng.Int32N(int32(min(randomIDs, vocab))))
+		if b.synthetic && b.outputLen < 2 {
+			return errors.New("--synthetic-kv times only decode steps, which take an --output-len of 2 or more")
 		}
 	}
-	return requests
-}
-
-func fits(e *engine.Engine, b batch) error {
-	lengths := slices.Clone(b.inputLens)
-	for i := range lengths {
-		lengths[i] += b.outputLen
-	}
-	return e.Holds(lengths...)
+	return cmp.Or(checkWritable(s.ResultFile), s.Profiling.check(s.batches()[0]))
 }
 
 // Run measures each case that fits, and ends with a table of those that
@@ -137,8 +66,16 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	if _, err := fmt.Fprintf(out, "max_total_num_tokens=%d\nWarmup ...\n", e.Budget.MaxTokens); err != nil {
 		return err
 	}
+	var ceilings *kernels.Ceilings // the best so far, since noise only lowers them
+	if err := gauge(e.Backend(), e.Budget.DType, &ceilings); err != nil {
+		return err
+	}
 	var warm *profile // of the next case, if it has just run
-	if first := (batch{batches[0].inputLens, min(batches[0].outputLen, warmUpTokens)}); fits(e, first) == nil {
+	first := batches[0]
+	if first.outputLen = min(first.outputLen, warmUpTokens); e.Holds(first.fullLengths()...) == nil {
+		if err := first.prepare(e); err != nil {
+			return err
+		}
 		warm = &profile{}
 		sample, err := measure(ctx, e, s.requests(first, e.Config.Vocab), warm)
 		if err != nil {
@@ -154,7 +91,7 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	var rows []row
 	defer func() { printSummary(out, rows) }()
 	for _, b := range batches {
-		if err := fits(e, b); err != nil {
+		if err := e.Holds(b.fullLengths()...); err != nil {
 			fmt.Fprintf(out, "skipping %v due to max batch size limit\n", b)
 			fmt.Fprintf(warnings, "warning: case %v is skipped: %v\n", b, err)
 			warm = nil
@@ -164,8 +101,13 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 		if err != nil {
 			return fmt.Errorf("case %v: %w", b, err)
 		}
+		// The row is kept whatever becomes of these.
+		if err = gauge(e.Backend(), e.Budget.DType, &ceilings); err == nil {
+			r.bound(ceilings)
+			err = s.profile(ctx, e, b, &r, out, warnings)
+		}
 		rows, warm = append(rows, r), nil
-		if err := r.save(s.ResultFile, warnings); err != nil {
+		if err := cmp.Or(r.save(s.ResultFile, warnings), err); err != nil {
 			return err
 		}
 	}
@@ -184,21 +126,24 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profi
 	}
 	requests := s.requests(b, e.Config.Vocab)
 	if p == nil {
+		if err := b.prepare(e); err != nil {
+			return row{}, err
+		}
 		p = &profile{}
 		if _, err := measure(ctx, e, requests, p); err != nil {
 			return row{}, err
 		}
 	}
+	files := kernelFiles(e.Backend(), nil)
 	var samples []sample
 	var readings []kernels.Reading
 	for len(samples) < max(s.Repeat, 1) {
-		compiled := e.Compilations()
-		sample, err := measure(ctx, e, requests, nil)
-		if err != nil {
+		var sample sample
+		if err := warmed(func() (err error) {
+			sample, err = measure(ctx, e, requests, nil)
+			return err
+		}, e); err != nil {
 			return row{}, err
-		}
-		if e.Compilations() > compiled { // the warm-up outgrew the workspace, and lost its first programs
-			continue
 		}
 		samples = append(samples, sample)
 		if reading, _ := e.Reading(); reading != nil { // why there is none was said at the start
@@ -210,6 +155,17 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profi
 		sample.print(out, b, s.LogDecodeStep, e.Device().Simulated)
 	}
 	r := s.newRow(e.Device(), e.Budget, b, p, samples)
-	r.GPU = readings
+	r.GPU, r.KernelFiles = readings, kernelFiles(e.Backend(), files)
 	return r, nil
+}
+
+// kernelFiles returns those that the device has loaded, with the launches since the earlier ones.
+func kernelFiles(dev kernels.Device, earlier []kernels.File) (files []kernels.File) {
+	if ext, ok := dev.(kernels.Extensible); ok {
+		files = ext.Files()
+	}
+	for i, f := range earlier {
+		files[i].Launches -= f.Launches
+	}
+	return files
 }

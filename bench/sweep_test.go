@@ -2,6 +2,7 @@ package bench_test
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -16,6 +17,25 @@ import (
 	"tacho/kernels"
 	"tacho/kernels/cpu"
 )
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// open loads a fixture's shape on the CPU, as wrap changes it.
+func open(t *testing.T, wrap func(kernels.Device) kernels.Device, o engine.Options) *engine.Engine {
+	dev, err := cpu.Open(cpu.Options{Threads: 1})
+	must(t, err)
+	ckpt, err := checkpoint.Open(t.Context(), "../testdata/models/llama", checkpoint.Options{Dummy: true, Overrides: `{"vocab_size": 9000}`})
+	must(t, err)
+	e, err := engine.Open(t.Context(), wrap(dev), ckpt, o)
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(e.Close(), dev.Close())) })
+	return e
+}
 
 // sluggish is a device on which a step takes a second, and the first of each program an hour.
 type sluggish struct{ kernels.Device }
@@ -45,28 +65,16 @@ func (p *sluggishProgram) Wait(out []byte) error {
 // The clock is synctest's, on which only the device's sleeps take time.
 func TestNoSampleHoldsTheFirstUseOfAShape(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		must := func(err error) {
-			if err != nil {
-				t.Fatal(err)
-			}
-		}
-		dev, err := cpu.Open(cpu.Options{Threads: 1})
-		must(err)
-		defer dev.Close()
-		ckpt, err := checkpoint.Open(t.Context(), "../testdata/models/llama", checkpoint.Options{Dummy: true, Overrides: `{"vocab_size": 9000}`})
-		must(err)
-		e, err := engine.Open(t.Context(), sluggish{dev}, ckpt, engine.Options{PrefillRows: 32})
-		must(err)
-		defer e.Close()
+		e := open(t, func(dev kernels.Device) kernels.Device { return sluggish{dev} }, engine.Options{PrefillRows: 32})
 
 		// At batch 16 the logits of decode outgrow the workspace of prefill.
 		s := bench.Sweep{BatchSizes: []int{1, 8, 16}, InputLens: []int{20}, OutputLens: []int{40}, Repeat: 2, ResultFile: filepath.Join(t.TempDir(), "r")}
-		must(s.Run(t.Context(), e, io.Discard, io.Discard))
+		must(t, s.Run(t.Context(), e, io.Discard, io.Discard))
 		text, err := os.ReadFile(s.ResultFile)
-		must(err)
+		must(t, err)
 		for i, line := range strings.SplitAfterN(string(text), "\n", 3) {
 			var row map[string]any
-			must(json.Unmarshal([]byte(line), &row))
+			must(t, json.Unmarshal([]byte(line), &row))
 			chunks := []float64{1, 5, 10}[i]
 			if row["prefill_latency"] != chunks || row["prefill_spread"] != 0.0 || row["max_decode_latency"] != 1.0 || row["total_latency"] != chunks+39 {
 				t.Errorf("with a second for each step, the row is %s", line)

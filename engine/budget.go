@@ -29,7 +29,7 @@ type Options struct {
 	DecodeBatches []int
 	Kernels       map[string]string // forced variants, for [kernels.Select]
 	Preferred     []string          // variants to use wherever they fit, likewise
-	TimeOps       bool              // time each op, for [Engine.LastStep]
+	TimeOps       bool              // time each op, for [Engine.LastTrace]
 
 	Eager     bool // pad decode steps, but run none as a graph
 	NoOverlap bool // no kernel starts before the last has ended

@@ -12,11 +12,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"tacho/engine/checkpoint"
 	"tacho/engine/model"
+	"tacho/engine/trace"
 	"tacho/kernels"
 	"tacho/kvcache"
 	"tacho/scheduler"
@@ -42,6 +42,7 @@ type Engine struct {
 	ran          variants
 	misfits      map[string]string // by preferred variant, why it could not run an op
 	output       kernels.Tensor    // the sampled tokens, which outlast their step
+	parent       *Engine           // of a fork
 	owned        []kernels.Tensor  // what a fork allocated
 
 	// These are reused, so that a steady step allocates nothing.
@@ -49,6 +50,7 @@ type Engine struct {
 	sampled  []int32
 	last     *program
 	lastWork []scheduler.Work
+	times    trace.Step // of the host, if ops are timed
 }
 
 // Device describes the device that the model is on, as the Options let it run.
@@ -96,6 +98,7 @@ func (e *Engine) Clear() {
 // Step runs one step, and returns when the device has finished it. After an
 // error the Engine is clear.
 func (e *Engine) Step() error {
+	e.stamp(&e.times.Began)
 	work := e.scheduler.Next()
 	if len(work) == 0 {
 		return nil
@@ -105,7 +108,14 @@ func (e *Engine) Step() error {
 		return err
 	}
 	e.scheduler.Commit(e.sampled)
+	e.stamp(&e.times.Ended)
 	return nil
+}
+
+func (e *Engine) stamp(t *time.Time) {
+	if e.Budget.TimeOps {
+		*t = time.Now()
+	}
 }
 
 func (e *Engine) run(work []scheduler.Work) error {
@@ -118,13 +128,17 @@ func (e *Engine) run(work []scheduler.Work) error {
 			return err
 		}
 	}
-	if err := p.Start(e.pack(p, work)); err != nil {
+	in := e.pack(p, work)
+	e.stamp(&e.times.Packed)
+	if err := p.Start(in); err != nil {
 		return err
 	}
+	e.stamp(&e.times.Launched)
 	out := e.staging[:4*len(work)]
 	if err := p.Wait(out); err != nil {
 		return err
 	}
+	e.stamp(&e.times.Finished)
 	e.last, e.lastWork, e.sampled = p, work, e.sampled[:0]
 	for i, w := range work {
 		token := int32(binary.LittleEndian.Uint32(out[4*i:]))
@@ -135,55 +149,4 @@ func (e *Engine) run(work []scheduler.Work) error {
 		e.sampled = append(e.sampled, max(token, 0))
 	}
 	return e.fillProbes(p, work)
-}
-
-// Compilations counts the programs compiled so far. A step that raises it was
-// slower than its shape will be from then on.
-func (e *Engine) Compilations() int { return e.compilations }
-
-// DeviceTime returns how long the step that just ran took by the device's own
-// clock, or zero if it has none.
-func (e *Engine) DeviceTime() time.Duration {
-	if e.last == nil {
-		return 0
-	}
-	return e.last.DeviceTime()
-}
-
-// Reading returns the state of the device's hardware, or nil if it is not [kernels.Monitored].
-func (e *Engine) Reading() (*kernels.Reading, error) {
-	monitored, ok := e.dev.(kernels.Monitored)
-	if !ok {
-		return nil, nil
-	}
-	r, err := monitored.Reading()
-	if err != nil {
-		return nil, err
-	}
-	return &r, nil
-}
-
-// A StepInfo describes a step that has run.
-type StepInfo struct {
-	Work  []scheduler.Work
-	Batch []kernels.Extent // the same, as an op's cost needs it
-	Rows  int              // with padding
-	Graph bool
-	Cost  kernels.Cost
-	Spans []kernels.Span
-}
-
-// LastStep describes the step that just ran.
-func (e *Engine) LastStep() StepInfo {
-	if e.last == nil {
-		return StepInfo{}
-	}
-	info := StepInfo{Work: slices.Clone(e.lastWork), Rows: e.last.rows, Graph: e.last.graph, Spans: e.last.Trace()}
-	for _, w := range info.Work {
-		info.Batch = append(info.Batch, kernels.Extent{Past: w.Start, New: w.N})
-	}
-	for _, op := range e.last.ops {
-		info.Cost = info.Cost.Plus(op.Cost(info.Batch))
-	}
-	return info
 }

@@ -59,7 +59,7 @@ func (e *Engine) Fork(o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	fork.model, fork.Unused, fork.workspace = e.model, e.Unused, e.workspace
+	fork.parent, fork.model, fork.Unused, fork.workspace = e, e.model, e.Unused, e.workspace
 	l := &loader{dev: e.dev}
 	share := func(want, have kernels.Tensor) kernels.Tensor {
 		if want.Type == have.Type && want.Stride == have.Stride && want.Shape[0] <= have.Shape[0] {

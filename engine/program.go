@@ -89,7 +89,9 @@ func (e *Engine) programFor(s shape) (*program, error) {
 	e.staging = slices.Grow(e.staging[:0], p.input.whole.Bytes())
 	e.workspace.programs[programKey{e, s}] = p
 	e.compilations++
-	e.ran.add(p.ops)
+	for user := e; user != nil; user = user.parent {
+		user.ran.add(p.ops)
+	}
 	e.noteMisfits(p.recorded)
 	return p, nil
 }

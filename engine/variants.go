@@ -68,7 +68,8 @@ func (e *Engine) noteMisfits(ops []kernels.Op) {
 	}
 }
 
-// CheckForcedRan returns an error if no step so far has run one of the forced or preferred variants.
+// CheckForcedRan returns an error if no step so far, of the Engine or its forks,
+// has run one of the forced or preferred variants.
 func (e *Engine) CheckForcedRan() error {
 	if forced := e.ran.lacks(e.Budget.Kernels); forced != "" {
 		return fmt.Errorf("--kernel %s never ran, since no step had that op; drop it, or use lengths that reach it", forced)

@@ -10,17 +10,11 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"tacho/bench"
 	"tacho/engine"
 )
-
-const profileFlags = `
-refused: tacho does not record traces
-usual profile:switch
-ignored: it applies only with --profile
-usual profile-record-shapes:switch profile-activities profile-stage:text profile-filename-prefix:text
-`
 
 type benchFlags struct {
 	*engineFlags
@@ -28,6 +22,7 @@ type benchFlags struct {
 	promptFile string
 	correct    bool
 	verdict    verdictFlags
+	profile    profileFlags
 }
 
 func benchCommand() *cobra.Command {
@@ -45,21 +40,38 @@ func benchCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 	flags, s := cmd.Flags(), &f.sweep
-	flags.Var(sizes(&s.BatchSizes, 1<<20), "batch-size", "sequences in a batch")
-	flags.Var(sizes(&s.InputLens, 1<<30), "input-len", "prompt tokens in each sequence")
-	flags.Var(sizes(&s.OutputLens, 1<<30), "output-len", "generated tokens, counting the one from prefill")
+	addCaseFlags(flags, s)
 	flags.StringVar(&s.RunName, "run-name", "default", "a label for each result row")
 	flags.Var(path(&f.promptFile), "prompt-filename", "a text file with one prompt a line, in place of random ids")
 	flags.Var(path(&s.ResultFile), "result-filename", "rows are appended to it; empty for none")
 	flags.IntVar(&s.LogDecodeStep, "log-decode-step", 0, "also print every Nth decode step")
 	flags.BoolVar(&f.correct, "correctness-test", false, "show logits and text, and check them, in place of timing")
 	f.verdict.addCut(flags)
+	f.profile.add(flags)
 	usual(flags)
+	addSyntheticKV(flags, s)
 	flags.Var(atLeast(&s.Repeat, 1), "repeat", "samples of each case")
 	f.verdict.addReference(flags, "with --correctness-test, the reference file to check against")
 	f.engineFlags = addEngineFlags(flags)
-	f.foreign.add(flags, profileFlags)
 	return cmd
+}
+
+func addCaseFlags(flags *pflag.FlagSet, s *bench.Sweep) {
+	flags.Var(sizes(&s.BatchSizes, 1<<20), "batch-size", "sequences in a batch")
+	flags.Var(sizes(&s.InputLens, 1<<30), "input-len", "prompt tokens in each sequence")
+	flags.Var(sizes(&s.OutputLens, 1<<30), "output-len", "generated tokens, counting the one from prefill")
+}
+
+func addSyntheticKV(flags *pflag.FlagSet, s *bench.Sweep) {
+	flags.BoolVar(&s.SyntheticKV, "synthetic-kv", false, "skip the prefill, and time decode over --input-len tokens of made-up KV")
+	last(flags, "synthetic-kv")
+}
+
+// interruptible returns a context that the first interrupt ends. A second ends the process.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 func (f *benchFlags) run(ctx context.Context) (err error) {
@@ -77,7 +89,8 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 		return err
 	}
 	if f.correct {
-		f.ignore("--correctness-test times nothing", "batch-size", "input-len", "run-name", "result-filename", "log-decode-step", "repeat")
+		f.ignore("--correctness-test times nothing", "batch-size", "input-len", "run-name", "result-filename", "log-decode-step", "repeat",
+			"synthetic-kv", "profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix")
 		return correctnessTest(ctx, m, prompts, f.sweep.OutputLens[0], f.verdict)
 	}
 	f.ignore("it applies only with --correctness-test", "cut-len", "tolerance")
@@ -85,11 +98,16 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 		return err
 	}
 	return m.run(ctx, func(e *engine.Engine) error {
-		// The first interrupt ends the sweep after this step, with its table; a second ends it at once.
-		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+		if f.sweep.Profiling.Brackets && e.Device().Name != "cuda" {
+			f.log.warnf("there is no CUDA profiler to switch on %s, so only NVTX ranges mark the steps", e.Device().Name)
+		}
+		ctx, stop := interruptible(ctx)
 		defer stop()
-		context.AfterFunc(ctx, stop)
-		if err := f.sweep.Run(ctx, e, os.Stdout, os.Stderr); ctx.Err() == nil || err == nil {
+		switch err := f.sweep.Run(ctx, e, os.Stdout, os.Stderr); {
+		case err == nil:
+			f.profile.printCommands(e.Device(), slices.Max(f.sweep.OutputLens) > 1)
+			return nil
+		case ctx.Err() == nil:
 			return err
 		}
 		return errors.New("interrupted; the cases that finished are kept")
@@ -97,12 +115,15 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 }
 
 // prepare completes the sweep, and finds its faults before the model is loaded.
-func (f *benchFlags) prepare(ctx context.Context, m model, prompts []string) error {
+func (f *benchFlags) prepare(ctx context.Context, m model, prompts []string) (err error) {
 	s, largest := &f.sweep, slices.Max(f.sweep.BatchSizes)
 	m.batchOf(largest)
 	s.Setup = bench.Setup{
 		Model: f.model, Config: m.Origin, Overrides: f.overrides, LoadFormat: "safetensors",
-		PromptFile: f.promptFile, Seed: uint64(f.seed), Build: bench.ThisBuild(),
+		PromptFile: f.promptFile, Seed: uint64(f.seed), Build: bench.ThisBuild(), ProfilerAttached: profilerAttached(),
+	}
+	if s.Profiling, err = f.profile.settle(f.engineFlags); err != nil {
+		return err
 	}
 	if f.loadFormat == "dummy" {
 		s.Setup.LoadFormat = "dummy"

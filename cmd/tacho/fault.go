@@ -19,7 +19,7 @@ func locateFault(cmd *cobra.Command, line commandLine, fault error) error {
 		return err
 	}
 	flags := []string{"--sync-each-op", "--log-level=error"}
-	for name, value := range map[string]string{"result-filename": "", "repeat": "1", "output": os.DevNull} {
+	for name, value := range map[string]string{"result-filename": "", "repeat": "1", "profile": "false", "watch": "false", "output": os.DevNull} {
 		if cmd.Flags().Lookup(name) != nil {
 			flags = append(flags, "--"+name+"="+value)
 		}

@@ -44,7 +44,10 @@ func loadFile(dev kernels.Device, path string) (variant string, err error) {
 	if slices.ContainsFunc(ext.Files(), func(f kernels.File) bool { return f.Variant == variant && f.Path != path }) {
 		variant = filepath.Dir(path) + "/" + variant
 	}
-	return variant, ext.LoadFile(variant, path)
+	if err := ext.LoadFile(variant, path); err != nil {
+		return "", err
+	}
+	return variant, nil
 }
 
 // loadKernelFiles loads those of --kernel-file, and makes the engine prefer them.

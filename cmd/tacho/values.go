@@ -66,6 +66,23 @@ func choice(to *string, choices ...string) value[string] {
 	}}
 }
 
+// A choiceList is one or more of some words.
+type choiceList struct{ value[[]string] }
+
+func (choiceList) allowsNone() bool { return false }
+
+func choices(to *[]string, words ...string) choiceList {
+	return choiceList{value[[]string]{to, "string...", func(text string) ([]string, error) {
+		given := strings.Split(text, " ")
+		for _, word := range given {
+			if _, err := choice(nil, words...).parse(word); err != nil {
+				return nil, err
+			}
+		}
+		return given, nil
+	}}}
+}
+
 // path expands a leading ~, which a shell leaves alone after = or in quotes.
 func path(to *string) value[string] {
 	return value[string]{to, "path", func(text string) (string, error) {
@@ -110,11 +127,17 @@ func (k forcedKernels) String() string {
 	return strings.Join(pairs, " ")
 }
 
-func (k forcedKernels) Set(text string) error {
+// opNames returns those that a variant can be forced on.
+func opNames() []string {
 	ops := []string{kernels.AllOps}
 	for _, d := range kernels.Defs() {
 		ops = append(ops, d.Name)
 	}
+	return ops
+}
+
+func (k forcedKernels) Set(text string) error {
+	ops := opNames()
 	for pair := range strings.SplitSeq(text, " ") {
 		op, variant, _ := strings.Cut(pair, "=")
 		if !slices.Contains(ops, op) || variant == "" {

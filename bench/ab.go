@@ -1,0 +1,168 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+
+	"tacho/bench/internal/stats"
+	"tacho/bench/internal/table"
+	"tacho/engine"
+	"tacho/engine/trace"
+)
+
+// MinRounds is the least Repeat of a Sweep for [Sweep.AB].
+const MinRounds = stats.MinPairs
+
+// ErrNumerics is the cause of [Sweep.AB]'s error when a side computes the wrong thing.
+var ErrNumerics = errors.New("the numerics check failed, so nothing was timed")
+
+// AB checks that two forks of one engine compute the same, then times each case
+// on both in turn, Repeat times, and prints how b differs from a. A tolerance
+// of zero stands for the default of [check.NewTolerance].
+func (s *Sweep) AB(ctx context.Context, a, b *engine.Engine, tolerance float64, out io.Writer) error {
+	if err := s.Check(a.Budget.Context); err != nil {
+		return err
+	}
+	if s.Repeat < MinRounds {
+		return fmt.Errorf("%d rounds give no interval; it takes at least %d", s.Repeat, MinRounds)
+	}
+	sides := pair{a, b}
+	if err := s.checkNumerics(ctx, sides, tolerance, out); err != nil {
+		return err
+	}
+	for _, c := range s.batches() {
+		rows, total, err := s.compare(ctx, sides, c)
+		if err != nil {
+			return fmt.Errorf("case %v: %w", c, err)
+		}
+		printChanges(out, c, rows, total, labelOf(a.Device().Simulated))
+	}
+	return nil
+}
+
+// A namedChange is that of a stage, or of an op within it.
+type namedChange struct {
+	name string
+	stats.Change
+}
+
+// rounds runs a case Repeat times on both sides, after warming them up.
+func (s *Sweep) rounds(ctx context.Context, sides pair, c batch) (all [][2]*pass, err error) {
+	requests, rng := s.requests(c, sides[0].Config.Vocab), rand.New(rand.NewPCG(s.Setup.Seed, 1))
+	if err := cmp.Or(c.prepare(sides[0]), c.prepare(sides[1])); err != nil {
+		return nil, err
+	}
+	all = make([][2]*pass, s.Repeat)
+	for i := range all {
+		if err := warmed(func() (err error) {
+			all[i], err = sides.run(ctx, requests, rng)
+			return err
+		}, sides[:]...); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// compare returns the changes in each stage and in the ops that differ, and that in the whole case.
+func (s *Sweep) compare(ctx context.Context, sides pair, c batch) (rows []namedChange, total stats.Change, err error) {
+	var timed pair
+	for i, e := range sides {
+		o := e.Budget.Options
+		o.TimeOps = true
+		if timed[i], err = e.Fork(o); err != nil {
+			return nil, total, err
+		}
+		defer timed[i].Close()
+	}
+	byOp, err := s.rounds(ctx, timed, c)
+	whole := byOp
+	// On a GPU, timing its ops changes how a step runs. The processor only reads its clock.
+	if err == nil && sides[0].Device().Name == "cuda" {
+		whole, err = s.rounds(ctx, sides, c)
+	}
+	if err != nil {
+		return nil, total, err
+	}
+
+	var prefills, decodes [][2]float64
+	var prefillOps, decodeOps [][2][]trace.Step
+	for i, round := range whole {
+		a, b := byOp[i][0], byOp[i][1]
+		prefills, prefillOps = append(prefills, [2]float64{round[0].prefill, round[1].prefill}), append(prefillOps, [2][]trace.Step{a.chunks, b.chunks})
+		for j := range a.decodes {
+			decodes = append(decodes, [2]float64{round[0].decode[j], round[1].decode[j]})
+			decodeOps = append(decodeOps, [2][]trace.Step{a.decodes[j : j+1], b.decodes[j : j+1]})
+		}
+	}
+	if !c.synthetic {
+		total = stats.Paired(prefills)
+		rows = append([]namedChange{{"prefill", total}}, opChanges(prefillOps)...)
+	}
+	if decodes != nil {
+		step := stats.Paired(decodes)
+		rows, total = slices.Concat(rows, []namedChange{{"decode step", step}}, opChanges(decodeOps)), total.Plus(step.Times(c.outputLen-1))
+	}
+	return rows, total, nil
+}
+
+// opChanges compares the ops of the model that the two sides run differently. A
+// fused op counts with the parts that stand for it, so that like meets like.
+func opChanges(runs [][2][]trace.Step) (rows []namedChange) {
+	var names []string
+	ran, seconds := map[string][2][]string{}, map[string][][2]float64{}
+	for i, run := range runs {
+		for side, steps := range run {
+			for _, step := range steps {
+				for _, span := range step.Spans {
+					name, how := span.Op.Within.Name, span.Op.Def.Name+"/"+span.Op.Variant
+					if seconds[name] == nil {
+						names, seconds[name] = append(names, name), make([][2]float64, len(runs))
+					}
+					seconds[name][i][side] += span.Time.Seconds()
+					if both := ran[name]; i == 0 && !slices.Contains(both[side], how) {
+						both[side] = append(both[side], how)
+						ran[name] = both
+					}
+				}
+			}
+		}
+	}
+	for _, name := range names {
+		unmeasured := slices.ContainsFunc(seconds[name], func(p [2]float64) bool { return min(p[0], p[1]) <= 0 })
+		if !slices.Equal(ran[name][0], ran[name][1]) && !unmeasured {
+			rows = append(rows, namedChange{"its " + name, stats.Paired(seconds[name])})
+		}
+	}
+	return rows
+}
+
+func printChanges(w io.Writer, c batch, rows []namedChange, total stats.Change, label string) {
+	percent := func(v float64) string { return fmt.Sprintf("%+.1f%%", 100*v) }
+	verdict := func(low, high float64) string {
+		switch {
+		case high < 0:
+			return "B is faster"
+		case low > 0:
+			return "B is slower"
+		}
+		return "cannot tell"
+	}
+	var cells [][]any
+	for _, r := range append(rows, namedChange{"end to end", total}) {
+		change, low, high := r.Interval()
+		cells = append(cells, []any{
+			r.name, fmt.Sprintf("%.3f", 1e3*r.A), fmt.Sprintf("%.3f", 1e3*r.B), percent(change), percent(low) + " to " + percent(high), verdict(low, high),
+		})
+	}
+	fmt.Fprintf(w, "\ncase %v%s%s\n", c, map[bool]string{true: ", over synthetic KV"}[c.synthetic], label)
+	table.Print(w, []any{"", "A ms", "B ms", "change", "95% interval", ""}, cells)
+	change, low, high := total.Interval()
+	fmt.Fprintf(w, "VERDICT: %s; end to end its time changes by %s, with a 95%% interval of %s to %s%s\n",
+		verdict(low, high), percent(change), percent(low), percent(high), label)
+}

@@ -1,0 +1,100 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"tacho/engine"
+)
+
+const randomIDs = 10000 // prompts are drawn from the ids below this
+
+// A batch is one case of a sweep.
+type batch struct {
+	inputLens []int
+	outputLen int
+	synthetic bool // its prompts' keys and values are made up
+}
+
+func (b batch) size() int { return len(b.inputLens) }
+
+func (b batch) inputTokens() (n int) {
+	for _, length := range b.inputLens {
+		n += length
+	}
+	return n
+}
+
+// inputLen is the prompts' mean length.
+func (b batch) inputLen() int { return (b.inputTokens() + b.size()/2) / b.size() }
+
+func (b batch) String() string {
+	return fmt.Sprintf("(%d, %d, %d)", b.size(), b.inputLen(), b.outputLen)
+}
+
+// name is the case as SGLang's trace files have it.
+func (b batch) name() string {
+	return fmt.Sprintf("batch%d_input%d_output%d", b.size(), b.inputLen(), b.outputLen)
+}
+
+func (s *Sweep) batches() (all []batch) {
+	for _, size := range s.BatchSizes {
+		var choices [][]int
+		if s.Prompts != nil {
+			lens := make([]int, size)
+			for i := range lens {
+				lens[i] = len(s.prompt(i))
+			}
+			choices = append(choices, lens)
+		} else {
+			for _, n := range s.InputLens {
+				choices = append(choices, slices.Repeat([]int{n}, size))
+			}
+		}
+		for _, lens := range choices {
+			for _, outputLen := range s.OutputLens {
+				all = append(all, batch{lens, outputLen, s.SyntheticKV})
+			}
+		}
+	}
+	return all
+}
+
+// prompt returns prompt i, or the last if there are too few.
+func (s *Sweep) prompt(i int) []int32 { return s.Prompts[min(i, len(s.Prompts)-1)] }
+
+// requests returns the same prompts whenever it is given the same sizes and seed.
+func (s *Sweep) requests(b batch, vocab int) []engine.Request {
+	rng := rand.New(rand.NewPCG(s.Setup.Seed, 0))
+	requests := make([]engine.Request, b.size())
+	for i, n := range b.inputLens {
+		if requests[i].NewTokens = b.outputLen; b.synthetic {
+			requests[i].Prefilled, requests[i].Forced = true, []int32{int32(i % vocab)}
+		}
+		if s.Prompts != nil {
+			requests[i].Prompt = s.prompt(i)
+			continue
+		}
+		for range n {
+			requests[i].Prompt = append(requests[i].Prompt, rng.Int32N(int32(min(randomIDs, vocab))))
+		}
+	}
+	return requests
+}
+
+func (b batch) fullLengths() []int {
+	lengths := slices.Clone(b.inputLens)
+	for i := range lengths {
+		lengths[i] += b.outputLen
+	}
+	return lengths
+}
+
+// prepare readies an engine that holds b for its passes.
+func (b batch) prepare(e *engine.Engine) error {
+	if !b.synthetic {
+		return nil
+	}
+	return e.FillCache(b.fullLengths()...)
+}

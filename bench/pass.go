@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"context"
+	"math/rand/v2"
+	"runtime"
+	"time"
+
+	"tacho/engine"
+	"tacho/engine/trace"
+	"tacho/scheduler"
+)
+
+// A pass is one run of a case on an engine, as one batch from an empty KV cache.
+type pass struct {
+	e    *engine.Engine
+	last *scheduler.Seq
+	sample
+	keep            bool         // each step's trace, in:
+	chunks, decodes []trace.Step // those of the prefill, and the others
+}
+
+func begin(e *engine.Engine, requests []engine.Request) (p *pass, err error) {
+	p = &pass{e: e}
+	p.decode = make([]float64, 0, requests[0].NewTokens-1)
+	p.onDevice.decode = make([]float64, 0, cap(p.decode))
+	runtime.GC() // now, so that it does not start by itself
+
+	start := time.Now()
+	for _, r := range requests {
+		if p.last, err = e.Add(r); err != nil {
+			return nil, err
+		}
+	}
+	if p.prefilling() {
+		p.prefill = time.Since(start).Seconds()
+	}
+	return p, nil
+}
+
+func (p *pass) prefilling() bool { return p.last.Computed < p.last.PromptLen }
+
+// step runs the next one. Its time covers the scheduling, the forward pass and
+// the sampling, and ends when the device has finished.
+func (p *pass) step(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	prefill, start := p.prefilling(), time.Now()
+	err := p.e.Step()
+	elapsed, onDevice := time.Since(start).Seconds(), p.e.DeviceTime().Seconds()
+	traces := &p.decodes
+	if prefill {
+		p.prefill, p.onDevice.prefill, traces = p.prefill+elapsed, p.onDevice.prefill+onDevice, &p.chunks
+	} else {
+		p.decode, p.onDevice.decode = append(p.decode, elapsed), append(p.onDevice.decode, onDevice)
+	}
+	if p.keep {
+		*traces = append(*traces, p.e.LastTrace())
+	}
+	return err
+}
+
+// measure runs a whole pass. Filling in a profile disturbs the caches, so it is for warm-ups.
+func measure(ctx context.Context, e *engine.Engine, requests []engine.Request, ran *profile) (sample, error) {
+	defer e.Clear()
+	p, err := begin(e, requests)
+	if err != nil {
+		return sample{}, err
+	}
+	for !e.Idle() {
+		decode := !p.prefilling()
+		if err := p.step(ctx); err != nil {
+			return sample{}, err
+		}
+		if ran != nil {
+			ran.add(e.LastStep(), decode)
+		}
+	}
+	return p.sample, nil
+}
+
+// A pair is an engine and its fork, or two forks, that are timed against each other.
+type pair [2]*engine.Engine
+
+// run makes a pass on both, a step of each in turn, so that whatever the
+// machine does befalls both alike. Which goes first is drawn for every step.
+func (engines pair) run(ctx context.Context, requests []engine.Request, rng *rand.Rand) (passes [2]*pass, err error) {
+	for side, e := range engines {
+		defer e.Clear()
+		if passes[side], err = begin(e, requests); err != nil {
+			return passes, err
+		}
+		passes[side].keep = engines[0].Budget.TimeOps || engines[1].Budget.TimeOps
+	}
+	for !engines[0].Idle() || !engines[1].Idle() {
+		// Their prefills may be cut into different chunks, but they start to decode together.
+		prefill, first := passes[0].prefilling() || passes[1].prefilling(), rng.IntN(2)
+		for _, p := range [...]*pass{passes[first], passes[1-first]} {
+			if p.prefilling() != prefill {
+				continue
+			}
+			if err := p.step(ctx); err != nil {
+				return passes, err
+			}
+		}
+	}
+	return passes, nil
+}
+
+// warmed repeats run until the engines compile nothing in it. That is usually
+// the second time, but a step that outgrows the workspace drops all programs.
+func warmed(run func() error, engines ...*engine.Engine) error {
+	for {
+		before := compilations(engines)
+		if err := run(); err != nil || compilations(engines) == before {
+			return err
+		}
+	}
+}
+
+func compilations(engines []*engine.Engine) (n int) {
+	for _, e := range engines {
+		n += e.Compilations()
+	}
+	return n
+}

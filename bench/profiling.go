@@ -1,0 +1,132 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"tacho/bench/internal/outfile"
+	"tacho/engine"
+	"tacho/engine/trace"
+)
+
+// Profiling says what is recorded of each case, in passes of its own that follow the timed ones.
+type Profiling struct {
+	Prefill, Decode bool // the stages; of decode, the middle step
+
+	// With either of these, each stage gets a trace file and a roofline.
+	HostWork, DeviceWork bool
+	Shapes               bool
+	Prefix               string // of the files' paths
+
+	// Ranges, if set, marks the stages for a profiler outside the process; with
+	// no stage chosen, it marks all steps. Brackets also starts and stops that profiler.
+	Ranges   Ranges
+	Brackets bool
+}
+
+func (p Profiling) traces() bool { return p.HostWork || p.DeviceWork }
+
+func (p Profiling) path(b batch, stage string) string {
+	return fmt.Sprintf("%s_%s_%s.trace.json.gz", p.Prefix, b.name(), stage)
+}
+
+func (p Profiling) check(b batch) error {
+	if !p.traces() {
+		return nil
+	}
+	path := p.path(b, "prefill")
+	err := os.MkdirAll(filepath.Dir(path), 0o777)
+	if err == nil {
+		err = outfile.Check(path)
+	}
+	if err != nil {
+		return fmt.Errorf("traces cannot be saved (%w); change SGLANG_TORCH_PROFILER_DIR or --profile-filename-prefix", err)
+	}
+	return nil
+}
+
+// tracedStep is the decode step that SGLang traces, or else the last. It is -1 if there is none.
+func (b batch) tracedStep() int { return min(b.outputLen/2, b.outputLen-2) }
+
+// profile runs the passes of s.Profiling for one case, and adds its rooflines to r.
+func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, out, warnings io.Writer) error {
+	p := s.Profiling
+	if p.Decode && b.tracedStep() < 0 {
+		fmt.Fprintf(warnings, "warning: case %v has no decode step to profile; that takes an --output-len of 2 or more\n", b)
+	}
+	if p.Prefill && s.SyntheticKV && !p.Decode {
+		fmt.Fprintf(warnings, "warning: case %v has no prefill to profile, since its KV is synthetic\n", b)
+	}
+	requests := s.requests(b, e.Config.Vocab)
+	if p.Ranges != nil {
+		if err := p.mark(ctx, e, b, requests); err != nil {
+			return err
+		}
+	}
+	if !p.traces() {
+		return nil
+	}
+	prefills, decodes, err := traceRuns(ctx, e, requests, s.Repeat)
+	if err != nil {
+		return err
+	}
+	dev := e.Device()
+	report := func(stage, title string, first int, shown tracedRun, runs []tracedRun) (*roofline, error) {
+		// On the processor the ops are the host's work too.
+		capture := trace.Capture{
+			Name: stage, First: first, Steps: shown.steps, Device: dev,
+			HostWork: p.HostWork, DeviceWork: p.DeviceWork || dev.Name != "cuda", Shapes: p.Shapes,
+		}
+		if err := outfile.Replace(p.path(b, stage), capture.Write); err != nil {
+			return nil, fmt.Errorf("save a trace: %w", err)
+		}
+		fmt.Fprintf(out, "torch profiler chrome trace for %s saved to %s\n", stage, p.path(b, stage))
+		table := newRoofline(middle(runs))
+		table.print(out, fmt.Sprintf("%s of case %v", title, b), r.ceilings, dev.Simulated)
+		return table, nil
+	}
+	if p.Prefill && prefills != nil {
+		if r.PrefillRoofline, err = report("prefill", "the prefill", 0, middle(prefills)[0], prefills); err != nil {
+			return err
+		}
+	}
+	if step := b.tracedStep(); p.Decode && step >= 0 {
+		r.DecodeRoofline, err = report("decode", "a decode step", step, decodes[step], decodes)
+	}
+	return err
+}
+
+// traceRuns runs a case with each op timed, step for step beside e itself: at
+// least three times, and up to nine while that is quick.
+func traceRuns(ctx context.Context, e *engine.Engine, requests []engine.Request, rounds int) (prefills, decodes []tracedRun, err error) {
+	o := e.Budget.Options
+	o.TimeOps = true
+	timed, err := e.Fork(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer timed.Close()
+	rng, start := rand.New(rand.NewPCG(0, 0)), time.Now()
+	for round := 0; round < max(rounds, 3) || round < 9 && time.Since(start) < 15*time.Second; round++ {
+		var passes [2]*pass
+		if err := warmed(func() (err error) {
+			passes, err = pair{e, timed}.run(ctx, requests, rng)
+			return err
+		}, e, timed); err != nil {
+			return nil, nil, err
+		}
+		plain, traced := passes[0], passes[1]
+		if traced.chunks != nil {
+			prefills = append(prefills, tracedRun{plain.prefill, traced.prefill, traced.chunks})
+		}
+		for i := range traced.decodes {
+			decodes = append(decodes, tracedRun{plain.decode[i], traced.decode[i], traced.decodes[i : i+1]})
+		}
+	}
+	return prefills, decodes, nil
+}

@@ -1,0 +1,131 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"tacho/bench/internal/jsonl"
+	"tacho/bench/internal/table"
+	"tacho/engine/trace"
+	"tacho/kernels"
+)
+
+// A roofline is where the time of a stage goes: of the whole prefill, or of one decode step.
+type roofline struct {
+	Latency jsonl.Float `json:"latency"` // untraced
+	Traced  jsonl.Float `json:"traced_latency"`
+	Gaps    jsonl.Float `json:"gaps"` // what the ops leave of that
+	Ops     []opTime    `json:"ops"`
+}
+
+// An opTime adds up the calls of one variant at one shape.
+type opTime struct {
+	Op      string      `json:"op"`
+	Variant string      `json:"variant"`
+	Shape   string      `json:"shape"`
+	Calls   int         `json:"calls"`
+	Time    jsonl.Float `json:"time"`
+	Bytes   int64       `json:"bytes"`
+	FLOPs   int64       `json:"flops"`
+}
+
+// A tracedRun is a stage's time with and without tracing, taken back to back.
+type tracedRun struct {
+	untraced, traced float64
+	steps            []trace.Step
+}
+
+// middle returns the half of the runs whose two times are in the most usual
+// ratio. That leaves out those in which the machine stalled on one side.
+func middle(runs []tracedRun) []tracedRun {
+	sorted := slices.SortedFunc(slices.Values(runs), func(a, b tracedRun) int { return cmp.Compare(a.traced/a.untraced, b.traced/b.untraced) })
+	cut := (len(runs) + 1) / 4
+	return sorted[cut : len(runs)-cut]
+}
+
+// newRoofline takes the mean of the runs, since means add up as medians do not.
+func newRoofline(runs []tracedRun) *roofline {
+	r, n := &roofline{}, len(runs)
+	rowOf := map[opTime]int{}
+	for _, run := range runs {
+		r.Latency += jsonl.Float(run.untraced / float64(n))
+		r.Traced += jsonl.Float(run.traced / float64(n))
+		for _, step := range run.steps {
+			for _, span := range step.Spans {
+				key := opTime{Op: span.Op.Def.Name, Variant: span.Op.Variant, Shape: span.Op.Shape()}
+				if _, ok := rowOf[key]; !ok {
+					rowOf[key], r.Ops = len(r.Ops), append(r.Ops, key)
+				}
+				row, cost := &r.Ops[rowOf[key]], span.Op.Cost(step.Batch)
+				row.Calls, row.Bytes, row.FLOPs = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs
+				row.Time += jsonl.Float(span.Time.Seconds() / float64(n))
+			}
+		}
+	}
+	r.Gaps = r.Traced
+	for i := range r.Ops {
+		row := &r.Ops[i]
+		row.Calls, row.Bytes, row.FLOPs = row.Calls/n, row.Bytes/int64(n), row.FLOPs/int64(n)
+		r.Gaps -= row.Time
+	}
+	slices.SortStableFunc(r.Ops, func(a, b opTime) int { return cmp.Compare(b.Time, a.Time) })
+	return r
+}
+
+// print writes the table. Without ceilings it has no shares of them.
+func (r *roofline) print(w io.Writer, title string, c *kernels.Ceilings, simulated bool) {
+	line := func(names []any, seconds jsonl.Float, cost kernels.Cost) []any {
+		cells := append(names, fmt.Sprintf("%.3f", 1e3*seconds), fmt.Sprintf("%.1f%%", 100*seconds/r.Traced))
+		if cost == (kernels.Cost{}) || seconds == 0 {
+			return cells
+		}
+		cells = append(cells, humanize.SIWithDigits(float64(cost.Bytes), 1, "B"), humanize.SIWithDigits(float64(cost.FLOPs), 1, ""),
+			fmt.Sprintf("%.1f", jsonl.Float(cost.Bytes)/seconds/1e9), fmt.Sprintf("%.1f", jsonl.Float(cost.FLOPs)/seconds/1e9))
+		if c == nil {
+			return append(cells, "-")
+		}
+		floor, memoryBound := c.Floor(cost)
+		return append(cells, fmt.Sprintf("%.0f%% of %s", 100*floor/float64(seconds), map[bool]string{true: "read", false: "math"}[memoryBound]))
+	}
+	var rows [][]any
+	var total kernels.Cost
+	for _, op := range r.Ops {
+		cost := kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes}
+		rows, total = append(rows, line([]any{op.Op, op.Variant, op.Shape, op.Calls}, op.Time, cost)), total.Plus(cost)
+	}
+	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, kernels.Cost{}), line([]any{"total", "", "", ""}, r.Traced, total))
+
+	label := labelOf(simulated)
+	fmt.Fprintf(w, "\nRoofline of %s%s\n", title, label)
+	table.Print(w, []any{"op", "variant", "shape", "calls", "ms", "share", "bytes", "FLOPs", "GB/s", "GFLOP/s", "ceiling"}, rows)
+	fmt.Fprintf(w, "Untraced it takes %.3f ms, so the tracing overhead is %+.1f%%.%s\n", 1e3*r.Latency, 100*(r.Traced/r.Latency-1), label)
+	if c != nil {
+		fmt.Fprintf(w, "The ceilings are %s. An op can pass that of reads if its data is in a cache.%s\n", describeCeilings(*c), label)
+	}
+	fmt.Fprintln(w)
+}
+
+func describeCeilings(c kernels.Ceilings) string {
+	return fmt.Sprintf("%.1f GB/s read and %.1f GFLOP/s math", c.Bytes/1e9, c.FLOPs/1e9)
+}
+
+// gauge measures the device's ceilings, if it can, and keeps in best the higher of each.
+func gauge(dev kernels.Device, t kernels.DType, best **kernels.Ceilings) error {
+	gauged, ok := dev.(kernels.Gauged)
+	if !ok {
+		return nil
+	}
+	c, err := gauged.Ceilings(t)
+	if err != nil {
+		return fmt.Errorf("measure the ceilings: %w", err)
+	}
+	if *best != nil {
+		c = kernels.Ceilings{Bytes: max(c.Bytes, (*best).Bytes), FLOPs: max(c.FLOPs, (*best).FLOPs)}
+	}
+	*best = &c
+	return nil
+}

@@ -1,0 +1,87 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"tacho/bench/internal/stats"
+	"tacho/engine"
+	"tacho/kernels"
+)
+
+// times are the seconds that one run of a case took.
+type times struct {
+	prefill float64
+	decode  []float64
+}
+
+// A sample is one run of a case.
+type sample struct {
+	times
+	onDevice times // by the device's own clock; zero if it has none
+}
+
+func (s times) total() float64 { return s.prefill + floats.Sum(s.decode) }
+
+// A profile is what a case runs, which is the same every time.
+type profile struct {
+	prefill, decode stage
+	variants        map[string][]string
+}
+
+type stage struct {
+	steps, rows int // rows of its last step, with padding
+	graph       bool
+	cost        kernels.Cost
+}
+
+func (p *profile) add(step engine.StepInfo, decode bool) {
+	s := &p.prefill
+	if decode {
+		s = &p.decode
+	}
+	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost.Plus(step.Cost)}
+	if p.variants == nil {
+		p.variants = map[string][]string{}
+	}
+	for _, span := range step.Spans {
+		if name := span.Op.Def.Name; !slices.Contains(p.variants[name], span.Op.Variant) {
+			p.variants[name] = append(p.variants[name], span.Op.Variant)
+		}
+	}
+}
+
+// labelOf returns what goes beside every time that is not a real device's.
+func labelOf(simulated bool) string {
+	if simulated {
+		return " (simulator, not a GPU figure)"
+	}
+	return ""
+}
+
+// print writes the lines of sglang.bench_one_batch.
+func (s times) print(w io.Writer, b batch, logEvery int, simulated bool) {
+	const alwaysLogged = 5
+	line := func(format string, args ...any) { fmt.Fprintf(w, format+labelOf(simulated)+"\n", args...) }
+	size, input := float64(b.size()), float64(b.inputTokens())
+	if b.synthetic {
+		fmt.Fprintf(w, "Prefill skipped: decode runs over %d tokens of synthetic KV.\n", b.inputTokens())
+	} else {
+		line("Prefill. latency: %6.5f s, throughput: %9.2f token/s", s.prefill, input/s.prefill)
+	}
+	for i, t := range s.decode {
+		if i < alwaysLogged || logEvery > 0 && i%logEvery == 0 {
+			line("Decode %d. Batch size: %d, latency: %6.5f s, throughput: %9.2f token/s", i, b.size(), t, size/t)
+		}
+	}
+	if len(s.decode) > 0 {
+		m := stats.Median(s.decode)
+		line("Decode.  median latency: %6.5f s, median throughput: %9.2f token/s", m, size/m)
+	}
+	if !b.synthetic {
+		line("Total. latency: %6.3f s, throughput: %9.2f token/s", s.total(), (input+size*float64(b.outputLen))/s.total())
+	}
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"tacho/bench"
+	"tacho/engine"
+)
+
+type abFlags struct {
+	*engineFlags
+	sweep     bench.Sweep
+	sides     [2]side
+	tolerance float64
+	watch     bool
+}
+
+func abCommand() *cobra.Command {
+	f := &abFlags{sweep: bench.Sweep{BatchSizes: []int{1}, InputLens: []int{64}, OutputLens: []int{8}, Repeat: 10}}
+	cmd := &cobra.Command{
+		Use:   "ab",
+		Short: "Check two variants, kernel files or settings against each other, then time them in turn",
+		Long: "Check two variants, kernel files or settings against each other, then time them in turn on the same weights.\n\n" +
+			"A side is any of: kernel files, OP=VARIANT, " + sideSettings + ".\nThe other flags apply to both.",
+		Example: "  tacho ab --model-path HuggingFaceTB/SmolLM2-135M --load-format dummy --b mine.c --watch\n" +
+			"  tacho ab --model-path HuggingFaceTB/SmolLM2-135M --load-format dummy --a attn_decode=plain --b page-size=64",
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	flags.Var(&f.sides[0], "a", "what side A changes (default: nothing)")
+	flags.Var(&f.sides[1], "b", "what side B changes")
+	addCaseFlags(flags, &f.sweep)
+	usual(flags)
+	addSyntheticKV(flags, &f.sweep)
+	flags.Var(atLeast(&f.sweep.Repeat, bench.MinRounds), "rounds", "runs of each case on each side")
+	flags.BoolVar(&f.watch, "watch", false, "keep the model loaded, and run again whenever a kernel file is saved")
+	flags.Var(number(&f.tolerance, "above 0", func(t float64) bool { return t > 0 }), "tolerance", "for B's logits against A's, as for check")
+	f.engineFlags = addEngineFlags(flags)
+	return cmd
+}
+
+func (f *abFlags) run(ctx context.Context) error {
+	files := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.kernelFiles, f.sides[0].files, f.sides[1].files))))
+	if f.watch && len(files) == 0 {
+		return usagef("--watch needs a kernel file to watch; name one with --b")
+	}
+	for _, file := range files {
+		if _, err := os.Stat(file); err != nil {
+			return fmt.Errorf("a kernel file is missing: %w", err)
+		}
+	}
+	m, err := f.openModel(ctx)
+	if err != nil {
+		return err
+	}
+	s := &f.sweep
+	if s.Setup.Seed = uint64(f.seed); s.Check(m.context()) != nil {
+		return s.Check(m.context())
+	}
+	f.ignore("random prompts need no tokenizer", "tokenizer-path")
+	// No more KV than is needed, since a side with another layout takes as much again.
+	m.batchOf(slices.Max(s.BatchSizes))
+	m.options.MaxTokens = cmp.Or(m.options.MaxTokens, slices.Max(s.BatchSizes)*(slices.Max(s.InputLens)+slices.Max(s.OutputLens)))
+	// The files are loaded below, where --watch can outlive their errors.
+	common := f.kernelFiles
+	f.kernelFiles = nil
+
+	return m.run(ctx, func(e *engine.Engine) error {
+		ctx, stop := interruptible(ctx)
+		defer stop()
+		variants := map[string]string{} // by path
+		once := func(ctx context.Context, changed []string) (err error) {
+			for _, file := range changed {
+				delete(variants, file)
+			}
+			for _, file := range files {
+				if variants[file] == "" {
+					if variants[file], err = loadFile(e.Backend(), file); err != nil {
+						return err
+					}
+				}
+			}
+			return f.compare(ctx, e, common, variants)
+		}
+		if !f.watch {
+			return once(ctx, nil)
+		}
+		return watch(ctx, files, func(ctx context.Context, changed []string) error {
+			defer printKernelFiles(os.Stderr, e.Backend())
+			return once(ctx, changed)
+		})
+	})
+}
+
+func (f *abFlags) compare(ctx context.Context, e *engine.Engine, commonFiles []string, variants map[string]string) error {
+	var forks [2]*engine.Engine
+	for i, side := range f.sides {
+		o, err := side.apply(e.Budget.Options, e.Device())
+		for _, file := range slices.Concat(side.files, commonFiles) {
+			o.Preferred = append(o.Preferred, variants[file])
+		}
+		if err == nil {
+			forks[i], err = e.Fork(o)
+		}
+		if err != nil {
+			return fmt.Errorf("--%c: %w", 'a'+i, err)
+		}
+		defer forks[i].Close()
+	}
+	fmt.Printf("A: %s\nB: %s\n", cmp.Or(f.sides[0].String(), "unchanged"), cmp.Or(f.sides[1].String(), "unchanged"))
+	err := f.sweep.AB(ctx, forks[0], forks[1], f.tolerance, os.Stdout)
+	if errors.Is(err, bench.ErrNumerics) {
+		return errReported
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"tacho/bench"
+	"tacho/kernels"
+	"tacho/kernels/cuda"
+)
+
+// profileFlags are those of bench --profile.
+type profileFlags struct {
+	on, shapes    bool
+	activities    []string
+	stage, prefix string
+}
+
+func (p *profileFlags) add(flags *pflag.FlagSet) {
+	p.activities, p.stage, p.prefix = []string{"CPU", "GPU"}, "all", "profile"
+	flags.BoolVar(&p.on, "profile", false, "also trace each case, into SGLANG_TORCH_PROFILER_DIR or /tmp, and print its roofline")
+	flags.BoolVar(&p.shapes, "profile-record-shapes", false, "put each operand's shape in the traces")
+	flags.Var(choices(&p.activities, "CPU", "GPU", "CUDA_PROFILER"), "profile-activities",
+		"CPU for the host's work and GPU for the device's; or CUDA_PROFILER, to bracket the steps for nsys or ncu instead")
+	flags.Var(choice(&p.stage, "all", "prefill", "decode"), "profile-stage", "all, prefill or decode")
+	flags.Var(path(&p.prefix), "profile-filename-prefix", "the start of each trace file's name")
+}
+
+// profilerAttached reports whether nsys or ncu has started this process.
+func profilerAttached() bool { return os.Getenv("NVTX_INJECTION64_PATH") != "" }
+
+func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
+	has := func(activity string) bool { return slices.Contains(p.activities, activity) }
+	o.Brackets = p.on && has("CUDA_PROFILER")
+	const noNVTX = "this build of tacho has no NVTX ranges; `make cuda` builds one that has, for --device cpu too"
+	switch ranges := cuda.NVTX(); {
+	case ranges != nil && (o.Brackets || profilerAttached()):
+		o.Ranges = ranges
+	case o.Brackets:
+		return o, usagef("--profile-activities CUDA_PROFILER is not supported: %s", noNVTX)
+	case profilerAttached():
+		f.log.warnf("a profiler is attached, but %s", noNVTX)
+	}
+	if !p.on {
+		f.ignore("it applies only with --profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix")
+		return o, nil
+	}
+	o.Prefill, o.Decode = p.stage != "decode", p.stage != "prefill"
+	if o.Brackets {
+		f.ignore("CUDA_PROFILER writes no file", "profile-record-shapes", "profile-filename-prefix")
+		if has("CPU") || has("GPU") {
+			f.log.warnf("the activities CPU and GPU are ignored: CUDA_PROFILER overrides them")
+		}
+		return o, nil
+	}
+	o.HostWork, o.DeviceWork, o.Shapes, o.Prefix = has("CPU"), has("GPU"), p.shapes, p.prefix
+	if !strings.HasPrefix(p.prefix, "/") {
+		dir := cmp.Or(os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp")
+		err = path(&dir).Set(dir)
+		o.Prefix = strings.TrimSuffix(dir, "/") + "/" + p.prefix
+	}
+	return o, err
+}
+
+// printCommands shows how to run this command line under nsys, and one op of it under ncu.
+func (p *profileFlags) printCommands(dev kernels.Info, decodes bool) {
+	if !p.on || cuda.NVTX() == nil || profilerAttached() {
+		return
+	}
+	tacho := append(slices.Clone(os.Args), "--profile-activities", "CUDA_PROFILER", "--result-filename=")
+	show := func(what, tool string, more ...string) {
+		fmt.Printf("\n%s:\n  %s %s\n", what, tool, shellWords(slices.Concat(tacho, more)...))
+	}
+	if dev.Name != "cuda" {
+		show("To see these steps in Nsight Systems", "nsys profile --trace=nvtx --output=tacho --force-overwrite=true")
+		return
+	}
+	show("To see these steps in Nsight Systems", "nsys profile --trace=cuda,nvtx --cuda-graph-trace=node "+
+		"--capture-range=cudaProfilerApi --capture-range-end=repeat --output=tacho --force-overwrite=true")
+	op := "attn_decode"
+	if p.stage == "prefill" || !decodes {
+		op = "attn_prefill"
+	}
+	show("To see one op in Nsight Compute (any layer and op can be named)",
+		fmt.Sprintf("ncu --profile-from-start off --nvtx --nvtx-include 'layer 0/%s' --set full --export %[1]s --force-overwrite", op), "--disable-cuda-graph")
+}

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"tacho/engine/trace"
+	"tacho/kernels"
+	"tacho/scheduler"
+)
+
+// Compilations counts the programs compiled so far. A step that raises it was
+// slower than its shape will be from then on.
+func (e *Engine) Compilations() int { return e.compilations }
+
+// DeviceTime returns how long the step that just ran took by the device's own
+// clock, or zero if it has none.
+func (e *Engine) DeviceTime() time.Duration {
+	if e.last == nil {
+		return 0
+	}
+	return e.last.DeviceTime()
+}
+
+// Reading returns the state of the device's hardware, or nil if it is not [kernels.Monitored].
+func (e *Engine) Reading() (*kernels.Reading, error) {
+	monitored, ok := e.dev.(kernels.Monitored)
+	if !ok {
+		return nil, nil
+	}
+	r, err := monitored.Reading()
+	if err != nil {
+		return nil, err
+	}
+	return &r, nil
+}
+
+// A StepInfo describes a step that has run.
+type StepInfo struct {
+	Work  []scheduler.Work
+	Batch []kernels.Extent // the same, as an op's cost needs it
+	Rows  int              // with padding
+	Graph bool
+	Cost  kernels.Cost
+	Spans []kernels.Span
+}
+
+// LastStep describes the step that just ran.
+func (e *Engine) LastStep() StepInfo {
+	if e.last == nil {
+		return StepInfo{}
+	}
+	t := e.LastTrace()
+	info := StepInfo{Work: slices.Clone(e.lastWork), Batch: t.Batch, Rows: e.last.rows, Graph: e.last.graph, Spans: t.Spans}
+	for _, op := range e.last.ops {
+		info.Cost = info.Cost.Plus(op.Cost(info.Batch))
+	}
+	return info
+}
+
+// LastTrace returns where the time of the step that just ran went, under
+// [Options.TimeOps]. It is quick enough to be called between timed steps.
+func (e *Engine) LastTrace() trace.Step {
+	if e.last == nil {
+		return trace.Step{}
+	}
+	t := e.times
+	t.Spans, t.Batch = e.last.Trace(), make([]kernels.Extent, len(e.lastWork))
+	for i, w := range e.lastWork {
+		t.Batch[i] = kernels.Extent{Past: w.Start, New: w.N}
+	}
+	return t
+}
