@@ -4,15 +4,14 @@
 # usage: run.sh OUT_DIR [STAGE...]
 #
 # Stages go from cheap to dear, and go on after a failure. Each gets five minutes.
-# OUT_DIR gets log.txt, results.jsonl and summary.txt. On the simulator the sizes are tiny.
+# OUT_DIR gets log.txt, summary.txt, result rows and traces. On the simulator the sizes are tiny.
 set -uo pipefail
-all_stages=(driver conformance variants fixtures sanitizer ceilings ops sweep pytorch)
+all_stages=(driver conformance variants fixtures files sanitizer ceilings ops sweep pytorch)
 kit=$(cd "$(dirname "$0")" && pwd)
 skipped=77 # the status of a stage whose tool is absent
 
 tacho() { "$kit/tacho" "$@"; }
 tests() { "$kit/cuda.test" -test.v "$@"; }
-benchmark() { "$kit/cuda.test" -test.run '^$' -test.bench "$1" -test.benchtime "$2"; }
 have() { command -v "$1" >/dev/null || { echo "there is no $1" && exit $skipped; }; }
 
 # check FOLDER [FLAG...] checks a fixture, under the command in $under if there is one.
@@ -25,7 +24,7 @@ stage_driver() {
 
 stage_conformance() { "$kit/conformance" "$kit/conformance.fatbin"; }
 
-stage_variants() { tests -test.skip 'MachineCode|RealShapes|OnTheSimulator'; }
+stage_variants() { tests -test.skip 'MachineCode|RealShapes|OnTheSimulator|TestFiles'; }
 
 stage_fixtures() {
   local model flags status=0
@@ -35,6 +34,11 @@ stage_fixtures() {
     done
   done
   return $status
+}
+
+stage_files() {
+  [ -n "${CUDA_HOME:-}" ] || have nvcc
+  tests -test.run TestFiles -test.short="$simulated"
 }
 
 stage_sanitizer() {
@@ -48,10 +52,6 @@ stage_sanitizer() {
   return $status
 }
 
-stage_ceilings() { benchmark Ceilings "$passes"; }
-
-stage_ops() { benchmark Ops 1x; }
-
 # sweep NAME MODEL BATCH INPUT OUTPUT [FLAG...]
 sweep() {
   local name=$1 model=$2 batch=$3 input=$4 output=$5
@@ -59,6 +59,22 @@ sweep() {
   if $simulated; then input=4 output=2; fi
   tacho bench --device cuda --load-format dummy --model-path "$model" --json-model-override-args "$overrides" --repeat "$repeat" \
     --run-name "$name" --batch-size $batch --input-len "$input" --output-len "$output" --result-filename "$out/results.jsonl" "$@"
+}
+
+stage_ceilings() {
+  local dtype
+  for dtype in bfloat16 float16 float32; do
+    sweep ceilings meta-llama/Llama-3.2-1B 1 4 2 --dtype $dtype --result-filename "$out/ceilings.jsonl" || return 1
+  done
+}
+
+stage_ops() {
+  local model status=0
+  for model in Llama-3.2-1B Llama-3.1-8B; do
+    sweep ops "meta-llama/$model" "1 8 64" 1024 4 --repeat 1 --result-filename "$out/ops.jsonl" \
+      --profile --profile-filename-prefix "$out/$model" || status=1
+  done
+  return $status
 }
 
 stage_sweep() {
@@ -89,6 +105,12 @@ figures() {
         v["output_len"] == 1 ? "-" : sprintf("%.3f", 1000 * v["median_decode_latency"]), v["device_name"] ? v["device_name"] : v["device"] }' "$1"
 }
 
+# ceilings prints those of each result row.
+ceilings() {
+  sed -E 's/.*"dtype": "([a-z0-9]+)".*"ceilings": \{"flop_per_s": ([^,]+), "gb_per_s": ([^}]+)\}.*/\1 \2 \3/' "$1" |
+    awk '{ printf "ceilings for %-9s %8.1f GB/s read, %8.3f TFLOP/s\n", $1 ":", $3, $2 / 1e12 }'
+}
+
 if [ $# -eq 0 ]; then
   echo "usage: run.sh OUT_DIR [STAGE...], with the stages ${all_stages[*]}" >&2
   exit 2
@@ -102,14 +124,14 @@ done
 
 # cuBLASLt comes with the toolkit.
 if nvcc=$(command -v nvcc); then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${nvcc%/bin/nvcc}/lib64; fi
-simulated=false overrides='{}' repeat=3 passes=20x
+simulated=false overrides='{}' repeat=3
 if [[ $(tacho info --json --device cuda --skip-self-check 2>/dev/null) == *simulator* ]]; then
-  simulated=true repeat=1 passes=1x
+  simulated=true repeat=1
   # shellcheck disable=SC2089 # the quotes are JSON's
   overrides='{"num_hidden_layers": 1, "hidden_size": 128, "intermediate_size": 128, "head_dim": 64, "num_attention_heads": 8, "vocab_size": 512}'
 fi
 # shellcheck disable=SC2090
-export kit out skipped simulated overrides repeat passes
+export kit out skipped simulated overrides repeat
 mapfile -t functions < <(compgen -A function)
 export -f "${functions[@]}"
 
@@ -128,7 +150,7 @@ for stage; do
   printf '%-12s %-8s %s\n' "$stage" $result $SECONDS >>"$out/summary.txt"
 done
 {
-  grep '^BenchmarkCeilings' "$out/log.txt" | awk 'NF > 2 { print $1, $(NF - 1), $NF }'
+  if [ -s "$out/ceilings.jsonl" ]; then ceilings "$out/ceilings.jsonl"; fi
   if [ -s "$out/results.jsonl" ]; then figures "$out/results.jsonl"; fi
   if $simulated; then echo "This ran on the simulator: no figure above is a GPU's."; fi
 } >>"$out/summary.txt"

@@ -3,7 +3,8 @@ package cuda
 
 import "embed"
 
-// Sources are the kernels' files, whose declarations say when each variant fits and how it launches.
+// Sources are the kernels' files, whose declarations say when each variant fits and how it launches,
+// and the headers that users' files are compiled against.
 //
-//go:embed *.cu
+//go:embed *.cu *.cuh
 var Sources embed.FS

@@ -19,6 +19,9 @@ endif()
 file(GLOB cublaslt_sources CONFIGURE_DEPENDS cublaslt/*.cc)
 file(GLOB driver_sources CONFIGURE_DEPENDS *.cc simt/*.cc driver/*.cc)
 
+# simt/trap.cc handles a failed alignment check.
+set(kernel_flags -fsanitize=alignment -fno-sanitize-recover=alignment -Wno-unknown-pragmas)
+
 # Wraps CUDA sources as C++, each in a namespace of its own, as they are in the fatbin.
 function(wrap_kernels result)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;SOURCES")
@@ -31,9 +34,7 @@ function(wrap_kernels result)
     file(CONFIGURE OUTPUT ${wrapper} CONTENT "${includes}namespace ${name}_variant {\n#include \"${source}\"\n}\n")
     list(APPEND wrappers ${wrapper})
   endforeach()
-  # simt/trap.cc handles a failed alignment check.
-  set_source_files_properties(${wrappers} PROPERTIES COMPILE_OPTIONS
-                              "-fsanitize=alignment;-fno-sanitize-recover=alignment;-Wno-unknown-pragmas")
+  set_source_files_properties(${wrappers} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")
   set(${result} ${wrappers} PARENT_SCOPE)
 endfunction()
 
@@ -45,8 +46,8 @@ wrap_kernels(conformance_kernels HEADERS ptx.cuh ${conformance_dir}/conformance.
 function(add_simulator name)
   add_library(${name}-flags INTERFACE)
   target_compile_definitions(${name}-flags INTERFACE TACHO_SIMULATOR)
-  target_compile_options(${name}-flags INTERFACE -march=x86-64-v3 -g1 -fno-strict-aliasing -fno-math-errno
-                         -fno-semantic-interposition ${ARGN})
+  set(flags -march=x86-64-v3 -g1 -fno-strict-aliasing -fno-math-errno -fno-semantic-interposition ${ARGN})
+  target_compile_options(${name}-flags INTERFACE ${flags})
   target_link_options(${name}-flags INTERFACE ${ARGN})
 
   add_library(${name}-driver OBJECT EXCLUDE_FROM_ALL ${driver_sources})
@@ -67,6 +68,13 @@ function(add_simulator name)
     set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${name})
     target_link_options(${library} PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                         -Wl,-z,defs -Wl,-z,nodelete)
+  endforeach()
+
+  # tacho compiles users' files with these scripts. Users wait for them, hence -O1.
+  list(APPEND flags ${kernel_flags} -O1)
+  list(JOIN flags " " flags)
+  foreach(script host-compiler nvcc)
+    configure_file(${script}.in ${PROJECT_BINARY_DIR}/${name}/${script} @ONLY USE_SOURCE_PERMISSIONS)
   endforeach()
   add_custom_target(${name})
   add_dependencies(${name} ${name}-cuda ${name}-cublasLt)

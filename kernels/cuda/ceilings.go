@@ -47,10 +47,7 @@ func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
 		c.FLOPs = max(c.FLOPs, libraryRate)
 		return cmp.Or(d.fatal, d.fault(cmp.Or(readErr, ownErr, libraryErr)), d.free(x.Addr))
 	})
-	if err != nil {
-		return kernels.Ceilings{}, fmt.Errorf("measure the ceilings: %w", err)
-	}
-	return c, nil
+	return c, err
 }
 
 // randomPastTheCache returns a vector of 4 to 40 times the cache, as memory allows.

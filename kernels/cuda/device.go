@@ -32,6 +32,7 @@ type device struct {
 	target decl.Target
 
 	variants    map[string][]*decl.Variant
+	files       []*file
 	module      *driver.Module
 	staging     driver.Pinned
 	allocations map[uint64]bool
@@ -145,6 +146,9 @@ func (d *device) Close() error {
 		}
 		if d.staging != nil {
 			err = cmp.Or(err, d.gpu.FreePinned(d.staging))
+		}
+		for _, f := range d.files {
+			err = cmp.Or(err, f.release())
 		}
 		if d.module != nil {
 			err = cmp.Or(err, d.module.Close())

@@ -10,7 +10,6 @@ import (
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/cublaslt"
 	"tacho/kernels/cuda/internal/driver"
-	"tacho/kernels/internal/abi"
 )
 
 type program struct {
@@ -30,8 +29,14 @@ type program struct {
 // A call is one op's launches, or its product.
 type call struct {
 	op       kernels.Op
-	launches []driver.Launch
+	launches []launch
 	product  *cublaslt.Product
+	file     *file // that the kernels are from, if it is a user's
+}
+
+type launch struct {
+	driver.Launch
+	awaits bool // the kernel waits for the one before it
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
@@ -75,21 +80,34 @@ func (p *program) compile(ops []kernels.Op) (err error) {
 	}
 
 	for i, op := range ops {
-		c := call{op: op, product: plans[i].product}
-		params := abi.Words(abi.Args(op), p.scratch, p.counters)
-		for _, l := range plans[i].Launches {
-			kernel, err := d.module.Kernel(l.Kernel, len(params), l.SharedBytes)
-			if err != nil {
-				return fmt.Errorf("compile %v on cuda: %w", op, err)
-			}
-			c.launches = append(c.launches, driver.Launch{Kernel: kernel, Grid: l.Grid, Block: l.Block, SharedBytes: l.SharedBytes, Params: params})
+		if err := p.addCall(op, plans[i]); err != nil {
+			return fmt.Errorf("compile %v on cuda: %w", op, err)
 		}
-		p.calls = append(p.calls, c)
 	}
 	if p.options.Graph {
 		if p.graph, err = d.gpu.Capture(p.launch); err != nil {
 			return fmt.Errorf("capture a CUDA graph: %w; --disable-cuda-graph does without", err)
 		}
+	}
+	return nil
+}
+
+func (p *program) addCall(op kernels.Op, how plan) (err error) {
+	c, args := call{op: op, product: how.product, file: how.file}, params(op, p.scratch, p.counters)
+	for _, planned := range how.Launches {
+		l := launch{driver.Launch{Grid: planned.Grid, Block: planned.Block, SharedBytes: planned.SharedBytes, Params: args}, true}
+		if c.file != nil {
+			l.Kernel, l.awaits, err = c.file.kernel(op.Def.Name, planned)
+		} else {
+			l.Kernel, err = p.dev.module.Kernel(planned.Kernel, len(args), planned.SharedBytes)
+		}
+		if err != nil {
+			return err
+		}
+		c.launches = append(c.launches, l)
+	}
+	if p.calls = append(p.calls, c); c.file != nil {
+		c.file.holders++
 	}
 	return nil
 }
@@ -104,15 +122,19 @@ func (p *program) launch() error {
 	return p.markOp(len(p.calls))
 }
 
-// queue queues one op. A kernel may overlap the one before it only if both are
-// ours, since only ours are sure to wait for theirs.
+// queue queues one op. A kernel may overlap the one before it only if it waits
+// for that, and neither is the library's.
 func (p *program) queue(c *call) (err error) {
 	d := p.dev
 	if c.product != nil {
 		err, d.chained = c.product.Run(d.libraryWorkspace, d.gpu.Stream()), false
 	}
 	for i := range c.launches {
-		err, d.chained = cmp.Or(err, d.gpu.Launch(&c.launches[i], d.chained)), d.info.Overlap && !p.options.NoOverlap
+		l := &c.launches[i]
+		err, d.chained = cmp.Or(err, d.gpu.Launch(&l.Launch, d.chained && l.awaits)), d.info.Overlap && !p.options.NoOverlap
+	}
+	if err == nil && !p.options.Graph {
+		c.count()
 	}
 	if d.SyncOps {
 		err = cmp.Or(err, d.gpu.Synchronize())
@@ -121,6 +143,20 @@ func (p *program) queue(c *call) (err error) {
 		return fmt.Errorf("%v (variant %s) failed on cuda: %w", c.op, c.op.Variant, err)
 	}
 	return nil
+}
+
+func (p *program) replay() error {
+	err := p.dev.gpu.Replay(p.graph)
+	for i := 0; err == nil && i < len(p.calls); i++ {
+		p.calls[i].count()
+	}
+	return err
+}
+
+func (c *call) count() {
+	if c.file != nil {
+		c.file.Launches += int64(len(c.launches))
+	}
 }
 
 // observe has the Observer queue every op. It may make another GPU current meanwhile.
@@ -176,7 +212,7 @@ func (p *program) Start(in []byte) error {
 			}
 			return d.do(func() error { return d.fault(p.end()) })
 		case p.graph != nil:
-			err = d.gpu.Replay(p.graph)
+			err = p.replay()
 		default:
 			err = p.launch()
 		}
@@ -213,6 +249,11 @@ func (p *program) Close() error {
 			err = cmp.Or(err, p.graph.Close())
 		}
 		err = cmp.Or(err, closeMarks(p.marks))
+		for _, c := range p.calls {
+			if c.file != nil {
+				err = cmp.Or(err, c.file.release())
+			}
+		}
 		if p.pinned != nil {
 			err = cmp.Or(err, d.gpu.FreePinned(p.pinned))
 		}

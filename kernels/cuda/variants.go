@@ -48,6 +48,7 @@ var builtIn = sync.OnceValues(func() (map[string][]*decl.Variant, error) {
 type plan struct {
 	decl.Plan
 	product *cublaslt.Product
+	file    *file // nil for a built-in variant
 }
 
 // code names what a plan runs. Plans of one code differ only in their sizes.
@@ -65,8 +66,13 @@ func (p plan) code(op kernels.Op) string {
 func (d *device) plan(op kernels.Op, variant string) (p plan) {
 	variants := d.variants[op.Def.Name]
 	i := slices.IndexFunc(variants, func(v *decl.Variant) bool { return v.Name == variant })
+	if at := d.fileOf(variant); at >= 0 && slices.Contains(d.files[at].Ops, op.Def.Name) {
+		p.file = d.files[at]
+	}
 	switch p.Misfit = abi.Misfit(op); {
 	case p.Misfit != "":
+	case p.file != nil:
+		p.Plan = p.file.variant.Plan(op, d.target)
 	case i < 0:
 		p.Misfit = "does not exist"
 	case variants[i] != library:
@@ -91,6 +97,11 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 			p.Misfit = d.checkVariant(op, v.Name, p)
 		}
 		all = append(all, kernels.Variant{Name: v.Name, Misfit: p.Misfit})
+	}
+	for _, f := range d.files {
+		if slices.Contains(f.Ops, op.Def.Name) {
+			all = append(all, kernels.Variant{Name: f.Variant, Misfit: d.plan(op, f.Variant).Misfit})
+		}
 	}
 	return all
 }

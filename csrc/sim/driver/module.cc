@@ -4,6 +4,7 @@
 
 #include "driver/context.h"
 #include "settings.h"
+#include "simt/thread.h"
 
 using namespace sim;
 
@@ -52,14 +53,21 @@ void check_image(const char *image) {
   throw Error{CUDA_ERROR_NO_BINARY_FOR_GPU, ""};
 }
 
+Kernels &kernels_of(const char *image) {
+  const char *prefix = "host library:";
+  if (strncmp(image, prefix, strlen(prefix)) == 0) return load_kernels(image + strlen(prefix));
+  check_image(image);
+  return built_in_kernels();
+}
+
 }  // namespace
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
   return call_in_context(__func__, [&](Context &context) {
     CUmodule &result = pointee(handle);
     forbid_captures(context);
-    check_image(&pointee(static_cast<const char *>(image)));
-    result = context.modules.add(std::make_shared<Module>());
+    result = context.modules.add(
+        std::make_shared<Module>(Module{kernels_of(&pointee(static_cast<const char *>(image)))}));
   });
 }
 
@@ -69,6 +77,9 @@ CUresult cuModuleUnload(CUmodule handle) {
     forbid_captures(context);
     advance_all(context);
     for (const auto &[kernel, function] : module.functions) context.functions.remove(function);
+    if (&module.kernels != &built_in_kernels())  // a graph may still launch them
+      for (auto &[name, kernel] : module.kernels)
+        kernel.body = [](const void *) { fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "its module was unloaded"); };
     context.modules.remove(handle);
   });
 }
@@ -76,8 +87,9 @@ CUresult cuModuleUnload(CUmodule handle) {
 CUresult cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const char *name) {
   return call_in_context(__func__, [&](Context &context) {
     Module &module = *context.modules.at(module_handle);
-    const Kernel *kernel = find_kernel(&pointee(name));
-    if (!kernel) throw Error{CUDA_ERROR_NOT_FOUND, ""};
+    auto found = module.kernels.find(&pointee(name));
+    if (found == module.kernels.end()) throw Error{CUDA_ERROR_NOT_FOUND, ""};
+    const Kernel *kernel = &found->second;
     CUfunction &function = module.functions[kernel];
     if (!function) function = context.functions.add(std::make_shared<Function>(Function{*kernel}));
     pointee(handle) = function;

@@ -14,10 +14,11 @@ struct Function {
   int max_shared_bytes = DEFAULT_SHARED_BYTES;
 };
 
-// An image is only checked for code that the device could run. Every module then offers all the
-// kernels that are compiled into the simulator.
+// A fatbin is only checked for code that the device could run, and then offers all the kernels that
+// are compiled into the simulator. The image "host library:PATH" offers only those of that library.
 struct Module {
-  std::map<const Kernel *, CUfunction> functions;
+  Kernels &kernels;
+  std::map<const Kernel *, CUfunction> functions = {};
 };
 
 }  // namespace sim

@@ -1,29 +1,32 @@
 #include "simt/kernel.h"
 
+#include <dlfcn.h>
+
 #include <cstdlib>
-#include <map>
 
 #include "error.h"
 
 namespace sim {
-namespace {
 
-std::map<std::string, Kernel> &kernels() {
-  static auto &all = *new std::map<std::string, Kernel>;
+static Kernels *loading;  // those of the library that is being loaded
+
+Kernels &built_in_kernels() {
+  static Kernels &all = *new Kernels;
   return all;
 }
 
-}  // namespace
-
 bool register_kernel(const Kernel &kernel) {
-  if (kernels().emplace(kernel.name, kernel).second) return true;
+  if ((loading ? *loading : built_in_kernels()).emplace(kernel.name, kernel).second) return true;
   report(format("two kernels are named %s", kernel.name));
   abort();
 }
 
-const Kernel *find_kernel(const char *name) {
-  auto found = kernels().find(name);
-  return found == kernels().end() ? nullptr : &found->second;
+Kernels &load_kernels(const char *path) {
+  Kernels &kernels = *(loading = new Kernels);
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  loading = nullptr;
+  REQUIRE(library, INVALID_IMAGE, "%s", dlerror());
+  return kernels;
 }
 
 }  // namespace sim

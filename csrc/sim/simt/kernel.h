@@ -1,7 +1,9 @@
-// The kernels that are compiled into the simulator.
+// The kernels that are compiled into the simulator, or into a library that it loads.
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <string>
 
 namespace sim {
 
@@ -15,7 +17,11 @@ struct Kernel {
 // For static initialisers. Returns true.
 bool register_kernel(const Kernel &kernel);
 
-// Returns null if there is none.
-const Kernel *find_kernel(const char *name);
+using Kernels = std::map<std::string, Kernel>;
+
+Kernels &built_in_kernels();
+
+// Loads a library that host-compiler made, for good. Throws Error if it cannot.
+Kernels &load_kernels(const char *path);
 
 }  // namespace sim

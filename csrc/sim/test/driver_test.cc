@@ -1,4 +1,6 @@
 // What the driver refuses, and its settings.
+#include <cudaProfiler.h>
+
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -356,4 +358,17 @@ TEST(signals_outside_kernels_are_passed_on) {
     touch_freed_memory();
     _exit(1);
   }));
+}
+
+TEST(profiler_starts_and_stops_pair_up_around_finished_work) {
+  Gpu gpu;
+  REFUSED(ILLEGAL_STATE, cuProfilerStop());
+  OK(cuProfilerStart());
+  REFUSED(ILLEGAL_STATE, cuProfilerStart());
+  OK(cuMemsetD8Async(address(gpu.allocate(1)), 0, 4, gpu.stream));
+  REFUSED(ILLEGAL_STATE, cuProfilerStop());
+  OK(gpu.sync());
+  OK(cuProfilerStop());
+  OK(cuCtxSetCurrent(nullptr));
+  REFUSED(INVALID_CONTEXT, cuProfilerStart());
 }

@@ -19,12 +19,14 @@ import (
 
 // A Variant is a parsed declaration.
 type Variant struct {
+	File string
 	Name string
 	Ops  []string
 	Rank int // of those that fit, the highest is the default
 
-	names map[string]bool // that expressions may use
-	steps []func(*scope, *Plan)
+	names   map[string]bool // that expressions may use
+	kernels []name
+	steps   []func(*scope, *Plan)
 }
 
 // A Plan is how a variant runs one op, unless it has a Misfit.
@@ -51,7 +53,7 @@ type Target struct {
 
 // Parse returns the variant that a file declares, or nil if it declares none.
 func Parse(file, source string) (*Variant, error) {
-	v := &Variant{Name: strings.TrimSuffix(path.Base(file), path.Ext(file)), names: map[string]bool{"sms": true, "arch": true}}
+	v := &Variant{File: file, Name: strings.TrimSuffix(path.Base(file), path.Ext(file)), names: map[string]bool{"sms": true, "arch": true}}
 	seen := map[string]bool{}
 	for i, line := range strings.Split(source, "\n") {
 		if line, ok := strings.CutPrefix(line, "//:"); ok {
@@ -163,6 +165,7 @@ func (v *Variant) addLaunch(text string) error {
 		return errors.New(form)
 	}
 
+	v.kernels = append(v.kernels, name{kernel, clauses["when"] != nil})
 	v.steps = append(v.steps, func(s *scope, p *Plan) {
 		values := func(clause string, absent int) [3]int {
 			all := [3]int{absent, absent, absent}

@@ -13,6 +13,7 @@ package driver
 #include <cudaProfiler.h>
 
 int tacho_load_driver(const char **problem);
+const char *tacho_driver_path(void);
 */
 import "C"
 
@@ -20,6 +21,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"sync"
@@ -85,6 +87,12 @@ var load = sync.OnceValue(func() error {
 	}
 	return nil
 })
+
+// Folder returns the one that the driver was loaded from.
+func Folder() string {
+	folder, _ := filepath.Abs(filepath.Dir(C.GoString(C.tacho_driver_path())))
+	return folder
+}
 
 // A GPU describes one device.
 type GPU struct {

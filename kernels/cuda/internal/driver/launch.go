@@ -31,7 +31,7 @@ type Module struct {
 	kernels map[string]*Kernel
 }
 
-// LoadModule loads a fatbin.
+// LoadModule loads a fatbin or a cubin.
 func (c *Context) LoadModule(image []byte) (*Module, error) {
 	aligned := C.CBytes(image) // as an embedded file need not be
 	defer C.free(aligned)
@@ -49,7 +49,7 @@ func (m *Module) Close() error { return check(C.cuModuleUnload(m.module)) }
 type Kernel struct {
 	function    C.CUfunction
 	paramBytes  int
-	sharedBytes int // that it may be launched with
+	sharedBytes int // that it has been allowed; the default depends on its static shared memory
 }
 
 // Kernel returns the named kernel, after checking the size of its parameter and
@@ -68,7 +68,7 @@ func (m *Module) Kernel(name string, paramBytes, sharedBytes int) (*Kernel, erro
 		if err != nil {
 			return nil, fmt.Errorf("kernel %s: %w", name, err)
 		}
-		k = &Kernel{function, int(size), 48 << 10}
+		k = &Kernel{function: function, paramBytes: int(size)}
 		m.kernels[name] = k
 	}
 	if k.paramBytes != paramBytes {

@@ -1,0 +1,40 @@
+//go:build cuda
+
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// The user has neither CUDA_HOME nor a path, and works away from the checkout.
+func TestCUDARunsAKernelFile(t *testing.T) {
+	builtIn, err := os.ReadFile("../../csrc/cuda/plain_gather.cu")
+	must(t, err)
+	source := strings.Replace(string(builtIn), "gather embed", "embed", 1)
+	u := onSimulator(t, "llama")
+
+	// A wrong kernel of a built-in one's name is not dropped, and leaves no verdict on that one.
+	u.write("mine.cu", strings.Replace(source, "a.index, row", "a.index, 0", 1))
+	wrong := u.run(1, checkFixture+"--kernel-file mine.cu").prints("\nFAIL")
+	if said := wrong.stderr + u.run(0, checkFixture).prints("\nPASS").stderr; strings.Contains(said, "SELF-CHECK") {
+		t.Error(said)
+	}
+
+	// The warm-up and the sample each have a prefill and two replays of a graph.
+	u.write("mine.cu", source)
+	o := u.run(0, "bench --model m --input-len 4 --output-len 3 --kernel-file mine.cu")
+	o.has(o.stdout+o.stderr, []string{fmt.Sprintf("sha256 %.6x, 6 launches", sha256.Sum256([]byte(source))), "plain_gather: ", " registers, 0 bytes spilled"})
+
+	u.write("mine.cu", strings.Replace(source, "  await_inputs();", "  __shared__ float held; held = 1;", 1))
+	u.run(1, checkFixture+"--kernel-file mine.cu").says("compiles for a GPU, but not for the simulator", "mine.cu:10:", "only dynamic shared memory")
+
+	u.write("mine.cu", strings.Replace(source, "KERNEL(plain_gather, 256, Params<GatherArgs>)", `extern "C" __global__ void plain_gather(Params<GatherArgs> p)`, 1))
+	u.run(1, checkFixture+"--kernel-file mine.cu").says("only kernels that KERNEL defines")
+
+	u.write("mine.cu", strings.Replace(source, "get_int(a.index, row)", "int64_t{1} << 32", 1))
+	u.run(1, checkFixture+"--kernel-file mine.cu").says("embed (variant mine.cu) failed", "illegal address")
+}

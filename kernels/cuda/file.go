@@ -1,0 +1,176 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"tacho/kernels"
+	"tacho/kernels/cuda/internal/decl"
+	"tacho/kernels/cuda/internal/driver"
+	"tacho/kernels/cuda/internal/toolchain"
+)
+
+// A file is one version of a user's variant.
+type file struct {
+	kernels.File
+	variant *decl.Variant
+	code    toolchain.Code
+	module  *driver.Module // nil for machine code on the simulator
+	holders int            // the device until the next version, and each call of an open program
+}
+
+func (d *device) fileOf(variant string) int {
+	return slices.IndexFunc(d.files, func(f *file) bool { return f.Variant == variant })
+}
+
+// LoadFile implements [kernels.Extensible].
+func (d *device) LoadFile(variant, path string) error {
+	if d.fatal != nil {
+		return d.fatal
+	}
+	if d.isBuiltIn(variant) {
+		return fmt.Errorf("%s would be the variant %q, which is built in; rename the file", path, variant)
+	}
+	f, content, err := readFile(path)
+	if err != nil {
+		return err
+	}
+	f.Variant = variant
+	if err := d.build(f, content); err != nil {
+		return fmt.Errorf("%s %w", path, err)
+	}
+	at := d.fileOf(variant)
+	if at < 0 {
+		d.files = append(d.files, f)
+		return nil
+	}
+	old := d.files[at]
+	d.files[at] = f
+	return d.do(old.release)
+}
+
+func (d *device) isBuiltIn(name string) bool {
+	for _, variants := range d.variants {
+		if slices.ContainsFunc(variants, func(v *decl.Variant) bool { return v.Name == name }) {
+			return true
+		}
+	}
+	return name == kernels.Unfused
+}
+
+// readFile returns a file with its declaration, and the bytes that its hash is of.
+func readFile(path string) (f *file, content []byte, err error) {
+	if !slices.Contains([]string{".cu", ".ptx", ".cubin"}, extension(path)) {
+		return nil, nil, fmt.Errorf("%s is not a .cu, .ptx or .cubin file, the kinds that run on CUDA; a .c file needs --device cpu", path)
+	}
+	if content, err = os.ReadFile(path); err != nil {
+		return nil, nil, err
+	}
+	declared, text := path, content
+	if extension(path) == ".cubin" {
+		declared = strings.TrimSuffix(path, filepath.Ext(path)) + ".decl"
+		if text, err = os.ReadFile(declared); errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, fmt.Errorf("%s has no declaration; put its //: lines in %s", path, declared)
+		} else if err != nil {
+			return nil, nil, err
+		}
+	}
+	v, err := decl.Parse(declared, decode(text))
+	if err != nil {
+		return nil, nil, err
+	}
+	if v == nil {
+		return nil, nil, fmt.Errorf("%s declares no variant; it needs the lines `//: ops` and `//: launch`, as in the files of `tacho op copy`", declared)
+	}
+	described := kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(content)), Ops: slices.Compact(slices.Sorted(slices.Values(v.Ops)))}
+	return &file{File: described, variant: v, holders: 1}, content, nil
+}
+
+func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
+
+// decode returns text as plain UTF-8, however an editor saved it.
+func decode(saved []byte) string {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), saved) // which replaces what it cannot read
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
+
+// build compiles, checks and loads a file. Its error follows the file's name.
+func (d *device) build(f *file, content []byte) (err error) {
+	simulator := ""
+	if d.info.Simulated {
+		simulator = driver.Folder()
+	}
+	b, err := toolchain.NewBuild(f.Path, d.gpu.Arch, simulator)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	var hostLibrary string
+	switch extension(f.Path) {
+	case ".cu":
+		f.code, hostLibrary, err = b.CUDA(decode(content))
+	case ".ptx":
+		f.code, err = b.PTX(decode(content))
+	default:
+		f.code, err = toolchain.ReadCubin(content, d.gpu.Arch)
+	}
+	if err == nil {
+		err = f.matchDeclaration()
+	}
+	switch {
+	case err != nil:
+	case !d.info.Simulated:
+		err = d.loadModule(f, f.code.Cubin)
+	case hostLibrary != "":
+		err = d.loadModule(f, []byte("host library:"+hostLibrary+"\x00"))
+	}
+	if err == nil && b.Warnings != "" {
+		d.warn("%s compiles, but nvcc says:\n%s", f.Path, b.Warnings)
+	}
+	if err == nil && b.NoLineInfo {
+		d.warn("profilers will not show the lines of %s, since ptxas cannot read the double quote in its path", f.Path)
+	}
+	return err
+}
+
+func (d *device) loadModule(f *file, image []byte) error {
+	return d.do(func() (err error) {
+		if f.module, err = d.gpu.LoadModule(image); err != nil {
+			return fmt.Errorf("does not load on the %s: %w", d.gpu.Name, err)
+		}
+		for _, k := range f.Kernels {
+			if _, err := f.module.Kernel(k.Name, f.code.Kernels[k.Name].ParamBytes, 0); err != nil {
+				_ = f.release() // the first error is the one that tells
+				return fmt.Errorf("does not load on the %s: %w%s", d.gpu.Name, err, scaled(d, "", "; only kernels that KERNEL defines run there"))
+			}
+		}
+		return nil
+	})
+}
+
+// release unloads the file's code once nothing holds it.
+func (f *file) release() error {
+	if f.holders--; f.holders > 0 || f.module == nil {
+		return nil
+	}
+	return f.module.Close()
+}
+
+// Files implements [kernels.Extensible].
+func (d *device) Files() (all []kernels.File) {
+	for _, f := range d.files {
+		all = append(all, f.File)
+	}
+	return all
+}

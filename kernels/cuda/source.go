@@ -1,0 +1,62 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	sources "tacho/csrc/cuda"
+	"tacho/kernels"
+	"tacho/kernels/cuda/internal/decl"
+)
+
+// Source implements [kernels.Extensible]. The file holds the variant's headers
+// but kernel.cuh, to be edited in one place, and only op's kernels, to compile sooner.
+func (d *device) Source(op, variant string) (text, extension string, err error) {
+	variants := d.variants[op]
+	at := slices.IndexFunc(variants, func(v *decl.Variant) bool { return v.Name == variant })
+	fused := slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool { return d.Name == op && d.Fused() })
+	switch {
+	case fused && (variant == kernels.Plain || variant == kernels.Unfused):
+		return "", "", fmt.Errorf("variant %s of %s has no source, since it runs the op's parts; copy a variant of one of them", variant, op)
+	case at < 0:
+		return "", "", fmt.Errorf("%s has no built-in variant %q on cuda; `tacho op list %[1]s` names them", op, variant)
+	case variants[at] == library:
+		return "", "", fmt.Errorf("variant %s has no source, since it is NVIDIA's library; copy gemm instead", variant)
+	}
+	text = withHeaders(variants[at].File, map[string]bool{})
+	return onlyKernelsOf(op, variants[at].Narrow(text, op)), ".cu", nil
+}
+
+var include = regexp.MustCompile(`(?m)^#include "(\w+\.cuh)"\n`)
+
+func withHeaders(name string, seen map[string]bool) string {
+	text, _ := sources.Sources.ReadFile(name)
+	return include.ReplaceAllStringFunc(strings.Replace(string(text), "#pragma once\n", "", 1), func(line string) string {
+		header := include.FindStringSubmatch(line)[1]
+		if seen[header] {
+			return ""
+		}
+		if seen[header] = true; header == "kernel.cuh" {
+			return line
+		}
+		return "\n" + withHeaders(header, seen)
+	})
+}
+
+// opList matches the macros of linear.cuh that define kernels for several ops.
+var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_OPS_\w+)\(define\)((?:.*\\\n)+.*\n)`)
+
+func onlyKernelsOf(op, text string) string {
+	for _, list := range opList.FindAllStringSubmatch(text, -1) {
+		use := ""
+		if m := regexp.MustCompile(`\(define(, ` + op + `, \w+\))`).FindStringSubmatch(list[2]); m != nil {
+			use = "FOR_16_BIT_TYPES(${1}" + m[1] + "\n"
+		}
+		text = regexp.MustCompile(list[1]+`\((\w+)\)\n`).ReplaceAllString(strings.Replace(text, list[0], "", 1), use)
+	}
+	return regexp.MustCompile(`\n{3,}`).ReplaceAllString(text, "\n\n")
+}
