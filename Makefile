@@ -33,8 +33,10 @@ gpu-kit: fatbin
 	$(BUILD) conformance
 	rm -rf build/gpu-kit && mkdir build/gpu-kit
 	$(CUDA_GO) go build -tags cuda -buildvcs=auto -ldflags=-s -o build/gpu-kit/tacho ./cmd/tacho
-	$(CUDA_GO) go test -tags cuda -c -ldflags=-s -o build/gpu-kit/cuda.test ./kernels/cuda
+	$(CUDA_GO) go test -tags cuda -c -ldflags=-s -o build/cuda.test ./kernels/cuda
+	gzip -c build/cuda.test >build/gpu-kit/cuda.test.gz
 	cp bench/kit/run.sh bench/peers/torch_one_batch.py build/conformance/conformance* build/gpu-kit
+	strip build/gpu-kit/conformance
 	cp -r testdata/models build/gpu-kit/testdata
 
 test: $(if $(CUDA_HOME),test-cuda)
@@ -46,7 +48,7 @@ test: $(if $(CUDA_HOME),test-cuda)
 	@for isa in avx2 avx512f; do grep -qw $$isa /proc/cpuinfo || echo "not run here: the variants for $$isa, which this processor lacks"; done
 
 # The kit's own run covers the shuffled order of threads.
-CUDA_TEST = cd kernels/cuda && CUDA_HOME='$(CUDA_HOME)' LD_LIBRARY_PATH=$(CURDIR)/build/$(1) $(2) ../../build/gpu-kit/cuda.test -test.run
+CUDA_TEST = cd kernels/cuda && CUDA_HOME='$(CUDA_HOME)' LD_LIBRARY_PATH=$(CURDIR)/build/$(1) $(2) ../../build/cuda.test -test.run
 test-cuda: gpu-kit
 	$(BUILD) sim sim-asan sim-tests
 	ctest --test-dir build --output-on-failure --no-tests=error

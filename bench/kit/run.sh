@@ -11,7 +11,7 @@ kit=$(cd "$(dirname "$0")" && pwd)
 skipped=77 # the status of a stage whose tool is absent
 
 tacho() { "$kit/tacho" "$@"; }
-tests() { "$kit/cuda.test" -test.v "$@"; }
+tests() { gunzip <"$kit/cuda.test.gz" >"$out/cuda.test" && chmod +x "$out/cuda.test" && "$out/cuda.test" -test.v "$@"; }
 have() { command -v "$1" >/dev/null || { echo "there is no $1" && exit $skipped; }; }
 
 # check FOLDER [FLAG...] checks a fixture, under the command in $under if there is one.
@@ -69,9 +69,10 @@ stage_ceilings() {
 }
 
 stage_ops() {
-  local model status=0
+  local model batches="1 8 64" status=0
+  if $simulated; then batches="1 8"; fi
   for model in Llama-3.2-1B Llama-3.1-8B; do
-    sweep ops "meta-llama/$model" "1 8 64" 1024 4 --repeat 1 --result-filename "$out/ops.jsonl" \
+    sweep ops "meta-llama/$model" "$batches" 1024 4 --repeat 1 --result-filename "$out/ops.jsonl" \
       --profile --profile-filename-prefix "$out/$model" || status=1
   done
   return $status
@@ -149,6 +150,7 @@ for stage; do
   esac
   printf '%-12s %-8s %s\n' "$stage" $result $SECONDS >>"$out/summary.txt"
 done
+rm -f "$out/cuda.test"
 {
   if [ -s "$out/ceilings.jsonl" ]; then ceilings "$out/ceilings.jsonl"; fi
   if [ -s "$out/results.jsonl" ]; then figures "$out/results.jsonl"; fi
