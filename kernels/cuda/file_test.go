@@ -105,6 +105,7 @@ func TestFilesAreReloaded(t *testing.T) {
 	d := open(t, Options{})
 	dir := filepath.Join(t.TempDir(), `it's "my" $dir, é`)
 	path := filepath.Join(dir, "my add.cu")
+	t.Setenv("TMPDIR", filepath.Dir(write(t, filepath.Join(t.TempDir(), "a, b", "other"), "")))
 	load := func(variant, text string, factor int) {
 		t.Helper()
 		write(t, filepath.Join(dir, "factor.h"), fmt.Sprint("#define FACTOR ", factor))

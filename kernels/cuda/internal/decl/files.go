@@ -14,21 +14,24 @@ type name struct {
 	conditional bool
 }
 
+// pattern matches what a kernel's name can become when its placeholders are filled in.
+func pattern(text string) *regexp.Regexp {
+	parts := placeholder.Split(strings.ToValidUTF8(text, "?"), -1)
+	for i := range parts {
+		parts[i] = regexp.QuoteMeta(parts[i])
+	}
+	for i, m := range placeholder.FindAllStringSubmatch(text, -1) {
+		parts[i] += map[bool]string{true: `[a-z]+\d+`, false: `\d+`}[m[1] != ""]
+	}
+	return regexp.MustCompile("^" + strings.Join(parts, "") + "$")
+}
+
 // Match returns those of a file's kernels that the variant may launch for op,
 // or else the name of one that it cannot do without.
 func (v *Variant) Match(op string, kernels []string) (launched []string, missing string) {
 	for _, n := range v.kernels {
 		text := strings.ReplaceAll(n.text, "{op}", op)
-		literals := placeholder.Split(text, -1)
-		pattern := regexp.QuoteMeta(literals[0])
-		for i, m := range placeholder.FindAllStringSubmatch(text, -1) {
-			value := `\d+`
-			if m[1] != "" {
-				value = `[a-z]+\d+`
-			}
-			pattern += value + regexp.QuoteMeta(literals[i+1])
-		}
-		whole := regexp.MustCompile("^" + strings.ToValidUTF8(pattern, "_") + "$")
+		whole := pattern(text)
 		found := slices.DeleteFunc(slices.Clone(kernels), func(k string) bool { return !whole.MatchString(k) })
 		if len(found) == 0 && !n.conditional {
 			return nil, text

@@ -72,12 +72,12 @@ func (b *Build) CUDA(source string) (code Code, library string, err error) {
 		library = b.in("file.so")
 		go func() {
 			_, err := b.run("compiles for a GPU, but not for the simulator", filepath.Join(b.simulator, "host-compiler"),
-				"-iquote", ".", "-I", b.in("cuda"), b.in("source/file.cu"), "-o", library)
+				"-iquote", ".", b.in("source/file.cu"), "-o", library)
 			onHost <- err
 		}()
 	}
 	var ptx []byte
-	b.Warnings, err = b.nvcc("-ptx", "-std=c++17", "-O3", "-Xcompiler=-iquote,.", "-I", b.in("cuda"), b.in("source/file.cu"), "-o", b.in("made.ptx"))
+	b.Warnings, err = b.nvcc("-ptx", "-std=c++17", "-O3", "-Xcompiler=-iquote,.", b.in("source/file.cu"), "-o", b.in("made.ptx"))
 	if err == nil {
 		ptx, err = os.ReadFile(b.in("made.ptx"))
 	}
@@ -175,6 +175,8 @@ func (b *Build) nvcc(args ...string) (string, error) {
 func (b *Build) run(failure, program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = filepath.Dir(b.path)
+	// Unlike nvcc's -I, this is not split at commas.
+	cmd.Env = append(cmd.Environ(), "CPATH="+strings.TrimSuffix(b.in("cuda")+":"+os.Getenv("CPATH"), ":"))
 	out, err := cmd.CombinedOutput()
 	ptx := b.path
 	if !strings.EqualFold(filepath.Ext(ptx), ".ptx") {
