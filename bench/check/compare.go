@@ -114,12 +114,17 @@ func (r *Report) Failure() string {
 
 // Print writes the figures of each stage, and last a line that starts with PASS or FAIL.
 func (r *Report) Print(w io.Writer) {
+	r.PrintFigures(w)
+	r.PrintVerdict(w)
+}
+
+// PrintFigures writes the first part of what [Report.Print] does, up to the tolerance.
+func (r *Report) PrintFigures(w io.Writer) {
 	var cells [][]any
-	rows := 0
 	for i, s := range r.stages {
 		n, figure := len(s.rowErrors), func(v float64) string { return fmt.Sprintf("%.2e", v) }
 		line := []any{stageNames[i], n, "-", "-", "-", "-", "-"}
-		if rows += n; n > 0 {
+		if n > 0 {
 			line = append(line[:2], figure(s.maxAbs), figure(stats.Median(s.rowErrors)), figure(slices.Max(s.rowErrors)),
 				figure(s.maxKL), fmt.Sprintf("%d/%d", s.agree, n))
 		}
@@ -127,10 +132,13 @@ func (r *Report) Print(w io.Writer) {
 	}
 	table.Print(w, []any{"stage", "rows", "max abs error", "median row error", "max row error", "max KL", "top-1"}, cells)
 	fmt.Fprintf(w, "tolerance: %v\n", r.tolerance)
+}
 
+// PrintVerdict writes the rest.
+func (r *Report) PrintVerdict(w io.Writer) {
 	failure := r.Failure()
 	if failure == "" {
-		caveat := ""
+		rows, caveat := len(r.stages[0].rowErrors)+len(r.stages[1].rowErrors)+len(r.stages[2].rowErrors), ""
 		if len(r.stages[2].rowErrors) == 0 {
 			caveat = "; none is from decode, since no sequence has a continuation"
 		}

@@ -20,7 +20,7 @@ import (
 // an error that it inherits. It describes the first bad op, and saves it in the
 // file saveTo unless that is empty.
 func Locate(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int, saveTo string, w io.Writer) (found bool, err error) {
-	s, err := runSearch(ctx, e, seqs, cut, 0)
+	s, err := runSearch(ctx, e, e.Budget.Options, seqs, cut, 0)
 	if err != nil {
 		return false, err
 	}
@@ -29,13 +29,18 @@ func Locate(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int, sav
 		return true, nil
 	}
 	fmt.Fprintf(w, "no op is at fault: %v\n", s)
+	s.printRest(w)
+	return false, nil
+}
+
+// printRest says what may be wrong if no op is.
+func (s *search) printRest(w io.Writer) {
 	if s.notFinite != "" {
 		fmt.Fprintf(w, "the first NaN or infinity comes from %s, and from its reference too, so a weight holds one or the type overflows\n", s.notFinite)
 	} else {
 		fmt.Fprintln(w, "that leaves the weights, the config, the reference, rounding that adds up, "+
 			"and what only `tacho check --hunt` or `tacho op check` finds, such as a race or a stray write")
 	}
-	return false, nil
 }
 
 // A search is the Observer that judges each op, until one is bad.
@@ -58,9 +63,9 @@ type search struct {
 
 var errFound = errors.New("a bad op is found")
 
-// runSearch numbers the sequences from first on.
-func runSearch(ctx context.Context, e *engine.Engine, seqs []Sequence, cut, first int) (*search, error) {
-	s, o := &search{ctx: ctx, camera: snapshot.Camera{Device: e.Backend()}}, e.Budget.Options
+// runSearch runs a fork of e under o, and numbers the sequences from first on.
+func runSearch(ctx context.Context, e *engine.Engine, o engine.Options, seqs []Sequence, cut, first int) (*search, error) {
+	s := &search{ctx: ctx, camera: snapshot.Camera{Device: e.Backend()}}
 	o.Observer, o.Eager = s, true
 	fork, err := e.Fork(o)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 // with weights and caches of type t. It returns how many runs passed; a variant
 // does not run on a case that it does not fit. The error names the first failure.
 func CheckVariants(dev kernels.Device, t kernels.DType, which func(op, variant string) bool) (ran int, err error) {
-	err = runCases(dev, t, which, func(c optest.Case, r optest.Result) error {
+	err = runCases(dev, t, optest.Cases(), which, func(c optest.Case, r optest.Result) error {
 		if r.Err != nil {
 			return fmt.Errorf("variant %s fails the case %s in %v: %w", r.Name, c.Name, t, r.Err)
 		}
@@ -27,13 +27,14 @@ func CheckVariants(dev kernels.Device, t kernels.DType, which func(op, variant s
 	return ran, err
 }
 
-func runCases(dev kernels.Device, t kernels.DType, which func(op, variant string) bool, each func(optest.Case, optest.Result) error) error {
+func runCases(dev kernels.Device, t kernels.DType, cases []optest.Case, which func(op, variant string) bool,
+	each func(optest.Case, optest.Result) error) error {
 	checker := optest.Checker{
 		Device: dev, DType: t, Options: kernels.Options{Poison: true},
 		Only: func(op kernels.Op, variant string) bool { return which(op.Def.Name, variant) },
 	}
 	var unpicked []string // an op has the same variants in all its cases
-	for _, c := range optest.Cases() {
+	for _, c := range cases {
 		if slices.Contains(unpicked, c.Op) {
 			continue
 		}
@@ -51,4 +52,70 @@ func runCases(dev kernels.Device, t kernels.DType, which func(op, variant string
 		}
 	}
 	return nil
+}
+
+func casesOf(op string) []optest.Case {
+	return slices.DeleteFunc(optest.Cases(), func(c optest.Case) bool { return c.Op != op })
+}
+
+// variantsOf adds to the device's variants those that every fused op has.
+func variantsOf(dev kernels.Device, op kernels.Op) []kernels.Variant {
+	all := dev.Variants(op)
+	if op.Def.Fused() {
+		all = append(all, kernels.Variant{Name: kernels.Unfused}, kernels.Variant{Name: kernels.Plain})
+	}
+	return all
+}
+
+// A tally is how one variant does on an op's cases.
+type tally struct {
+	variant      string
+	fits, failed int
+	misfits      []string
+	failure      string // the first
+}
+
+type tallies []*tally
+
+func (all *tallies) add(v kernels.Variant) *tally {
+	at := slices.IndexFunc(*all, func(t *tally) bool { return t.variant == v.Name })
+	if at < 0 {
+		at, *all = len(*all), append(*all, &tally{variant: v.Name})
+	}
+	t := (*all)[at]
+	if v.Misfit == "" {
+		t.fits++
+	} else if !slices.Contains(t.misfits, v.Misfit) {
+		t.misfits = append(t.misfits, v.Misfit)
+	}
+	return t
+}
+
+// survey finds which variants fit an op's cases, and runs none.
+func survey(dev kernels.Device, op string, t kernels.DType) (all tallies, err error) {
+	checker := optest.Checker{Device: dev, DType: t, Only: func(op kernels.Op, name string) bool {
+		for _, v := range variantsOf(dev, op) {
+			if v.Name == name {
+				all.add(v)
+			}
+		}
+		return false
+	}}
+	for _, c := range casesOf(op) {
+		if _, err := checker.Check(c); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// Runnable returns the variants of an op that fit any of its cases on dev, best first.
+func Runnable(dev kernels.Device, op string) (names []string, err error) {
+	all, err := survey(dev, op, kernels.BF16)
+	for _, t := range all {
+		if t.fits > 0 {
+			names = append(names, t.variant)
+		}
+	}
+	return names, err
 }

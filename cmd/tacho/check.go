@@ -17,6 +17,7 @@ import (
 type checkFlags struct {
 	*engineFlags
 	verdictFlags
+	searchFlags
 	input     string
 	outputLen int
 }
@@ -35,6 +36,7 @@ func checkCommand() *cobra.Command {
 	f.addCut(flags)
 	flags.Var(path(&f.input), "input", "without --reference, the sequences to run, as for dump (default: random ids)")
 	flags.Var(atLeast(&f.outputLen, 0), "output-len", "without --reference, greedy tokens after a prompt that has no continuation")
+	f.addSearch(flags)
 	f.engineFlags = addEngineFlags(flags)
 	return cmd
 }
@@ -42,6 +44,9 @@ func checkCommand() *cobra.Command {
 func (f *checkFlags) run(ctx context.Context) error {
 	if f.reference != "" && (f.flags.Changed("input") || f.flags.Changed("output-len")) {
 		return usagef("--reference has its own tokens; drop --input and --output-len")
+	}
+	if err := f.settleSearch(f.flags); err != nil {
+		return fmt.Errorf("--save-op: %w", err)
 	}
 	m, err := f.openModel(ctx)
 	if err != nil {
@@ -55,10 +60,16 @@ func (f *checkFlags) run(ctx context.Context) error {
 		return err
 	}
 	m.batchOf(len(r.Sequences))
-	return m.run(ctx, func(e *engine.Engine) error { return f.judgeAgainst(ctx, e, r) })
+	return m.run(ctx, func(e *engine.Engine) error {
+		c, err := f.runAgainst(ctx, e, r)
+		if err != nil {
+			return err
+		}
+		return f.conclude(ctx, c, func(use func(*engine.Engine) error) error { return use(e) })
+	})
 }
 
-// againstRef loads the model up to three times, each after the last is unloaded.
+// againstRef loads the model up to four times, each after the last is unloaded.
 func (f *checkFlags) againstRef(ctx context.Context, m model) error {
 	seqs, err := f.sequences(ctx, m)
 	if err != nil {
@@ -108,7 +119,8 @@ func (f *checkFlags) againstRef(ctx context.Context, m model) error {
 		}
 	}
 	fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
-	return f.judge(got, want, t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
+	tolerance := f.toleranceOf(t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
+	return f.conclude(ctx, comparison{got, want, tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
 }
 
 // sequences returns those of --input, or else random prompts that end within, just past and

@@ -54,23 +54,47 @@ func narrowest(b engine.Budget) kernels.DType {
 	return b.DType
 }
 
-func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) error {
-	got, err := check.Run(ctx, e, r.Sequences, v.cut)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("%s in %v against %s (%s)\n", e.Device().Name, e.Budget.DType, v.reference, cmp.Or(r.Source, "no source given"))
-	return v.judge(got, r.Sequences, narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")
+// A comparison is some logits, and those that they should be.
+type comparison struct {
+	got, want []check.Sequence
+	tolerance check.Tolerance
 }
 
-// judge prints the verdict on a run in type t. The yardstick is for 16 bits, and zero if there is none.
-func (v verdictFlags) judge(got, want []check.Sequence, t kernels.DType, yardstick float64, basis string) error {
+// runAgainst runs the sequences of a reference file.
+func (v verdictFlags) runAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) (comparison, error) {
+	got, err := check.Run(ctx, e, r.Sequences, v.cut)
+	if err != nil {
+		return comparison{}, err
+	}
+	fmt.Printf("%s in %v against %s (%s)\n", e.Device().Name, e.Budget.DType, v.reference, cmp.Or(r.Source, "no source given"))
+	return comparison{got, r.Sequences, v.toleranceOf(narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")}, nil
+}
+
+// toleranceOf returns the tolerance of a run in type t. The yardstick is for 16 bits, and zero if there is none.
+func (v verdictFlags) toleranceOf(t kernels.DType, yardstick float64, basis string) check.Tolerance {
 	if v.tolerance > 0 {
 		yardstick, basis = v.tolerance, "--tolerance"
 	} else if t == kernels.F32 {
 		yardstick = 0
 	}
-	report := check.Compare(got, want, v.cut, check.NewTolerance(t, yardstick, basis))
+	return check.NewTolerance(t, yardstick, basis)
+}
+
+func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) error {
+	c, err := v.runAgainst(ctx, e, r)
+	if err != nil {
+		return err
+	}
+	return v.print(c)
+}
+
+// judge prints the verdict on a run in type t.
+func (v verdictFlags) judge(got, want []check.Sequence, t kernels.DType, yardstick float64, basis string) error {
+	return v.print(comparison{got, want, v.toleranceOf(t, yardstick, basis)})
+}
+
+func (v verdictFlags) print(c comparison) error {
+	report := check.Compare(c.got, c.want, v.cut, c.tolerance)
 	report.Print(os.Stdout)
 	if report.Failure() != "" {
 		return errReported

@@ -114,7 +114,7 @@ func parse(f *safetensors.File) (s *Snapshot, err error) {
 			return nil, fmt.Errorf("the view of %q %w", name, err)
 		}
 	}
-	if _, err := s.Op(kernels.F32); err != nil {
+	if _, err := s.Op(); err != nil {
 		return nil, err
 	}
 	return s, s.checkValues()

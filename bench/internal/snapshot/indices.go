@@ -27,7 +27,7 @@ func (s *Snapshot) pages() (named []int) {
 }
 
 func within[N int | float64](name string, least, most N, values ...N) error {
-	if i := slices.IndexFunc(values, func(v N) bool { return !(v >= least && v <= most) }); i >= 0 {
+	if i := slices.IndexFunc(values, func(v N) bool { return v < least || v > most || math.IsNaN(float64(v)) }); i >= 0 {
 		return fmt.Errorf("%s holds %v, but must lie from %v to %v", name, values[i], least, most)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 // samples greedily, as the benchmark does.
 func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 	s, dims, rng := outline(op), op.Dims(), rand.New(rand.NewPCG(1, 2))
-	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1))
+	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1), s.named("slots").Present())
 	for i := range s.operands {
 		o := &s.operands[i]
 		switch {
@@ -29,6 +29,8 @@ func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 		switch name := o.role.Name; {
 		case name == "index":
 			values = each(n, func(int) float64 { return float64(rng.IntN(dims["entries"])) })
+		case name == "page_table":
+			values = each(pages, func(i int) float64 { return float64(i) })
 		case name == "freqs":
 			values = each(n, func(i int) float64 { return math.Pow(1e4, -float64(i)/float64(n)) })
 		case name == "angles":
@@ -60,13 +62,17 @@ func each(n int, value func(i int) float64) []float64 {
 
 // tables returns the integer operands of a step, by name, and how many pages
 // they name. Rows past those of the batch are padding, with one token each.
-func tables(batch []kernels.Extent, rows, pageSize int) (byName map[string][]float64, pages int) {
+// An op that only writes the cache needs no page before those that it writes.
+func tables(batch []kernels.Extent, rows, pageSize int, onlyWrites bool) (byName map[string][]float64, pages int) {
 	byName = map[string][]float64{"row_starts": {0}}
 	add := func(name string, v int) { byName[name] = append(byName[name], float64(v)) }
 	for i := 0; len(byName["slots"]) < rows; i++ {
 		e := kernels.Extent{New: 1}
 		if i < len(batch) {
 			e = batch[i]
+		}
+		if onlyWrites {
+			e.Past %= pageSize
 		}
 		for position := e.Past; position < e.Past+e.New; position++ {
 			add("positions", position)
@@ -77,6 +83,5 @@ func tables(batch []kernels.Extent, rows, pageSize int) (byName map[string][]flo
 		add("page_starts", pages)
 		pages += pagesFor(e.Past+e.New, pageSize)
 	}
-	byName["page_table"] = each(pages, func(i int) float64 { return float64(i) })
 	return byName, pages
 }

@@ -60,7 +60,7 @@ func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 			scatter(o.Tensor, c.image[starts[i]:], o.data)
 		}
 	}
-	b := kernels.NewBuilder(0, s.Activation(dev))
+	b := kernels.NewBuilder(0, s.activation())
 	if _, err := s.record(b, func(_ int, o operand) kernels.Tensor { return o.Tensor }); err != nil {
 		return nil, err
 	}
@@ -68,23 +68,13 @@ func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 		return nil, err
 	}
 	c.owned = append(c.owned, c.memory)
-	b = kernels.NewBuilder(c.memory.Addr+uint64(n*size), s.Activation(dev))
+	b = kernels.NewBuilder(c.memory.Addr+uint64(n*size), s.activation())
 	for len(c.Ops) < n {
 		if err := c.add(b); err != nil {
 			return nil, errors.Join(err, c.Free())
 		}
 	}
 	return c, nil
-}
-
-// Activation returns the type of the temporaries between the op's parts on dev.
-func (s *Snapshot) Activation(dev kernels.Device) kernels.DType {
-	for _, o := range s.operands {
-		if !o.output && o.Present() && o.role.Type == 0 {
-			return o.Type
-		}
-	}
-	return dev.Activation(s.DType())
 }
 
 func (c *Copies) add(b *kernels.Builder) error {

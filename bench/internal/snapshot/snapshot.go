@@ -154,9 +154,12 @@ func (s *Snapshot) record(b *kernels.Builder, place func(i int, o operand) kerne
 	return ops[len(ops)-1], nil
 }
 
-// Op returns the op with shapes but no memory, and with temporaries of the given type.
-func (s *Snapshot) Op(activation kernels.DType) (kernels.Op, error) {
-	return s.record(kernels.NewBuilder(0, activation), func(_ int, o operand) kernels.Tensor { return o.Tensor })
+// activation returns the type of the temporaries between a fused op's parts, which is that of its first input.
+func (s *Snapshot) activation() kernels.DType { return s.operands[len(s.Def.Out)].Type }
+
+// Op returns the op with shapes but no memory.
+func (s *Snapshot) Op() (kernels.Op, error) {
+	return s.record(kernels.NewBuilder(0, s.activation()), func(_ int, o operand) kernels.Tensor { return o.Tensor })
 }
 
 // Batch returns the sequences of an attention op, which its cost depends on.

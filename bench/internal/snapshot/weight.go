@@ -20,16 +20,6 @@ func (o operand) held() kernels.DType {
 	return o.Type
 }
 
-// DType returns the type of the op's weight, or else of its first floating-point input.
-func (s *Snapshot) DType() (t kernels.DType) {
-	for _, o := range s.operands {
-		if o.role.Weight || t == 0 && !o.output && o.Type != kernels.I32 {
-			t = o.Type
-		}
-	}
-	return t
-}
-
 // readWeight returns a matrix as float32 rows. Only ops know its layout, so it embeds every row.
 func readWeight(dev kernels.Device, w kernels.Tensor) (data []byte, err error) {
 	n, k := w.Shape[0], w.Shape[1]

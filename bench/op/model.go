@@ -1,0 +1,112 @@
+package op
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"tacho/engine"
+	"tacho/engine/checkpoint"
+	"tacho/kernels"
+)
+
+// Steps are those of static batches: each batch size with each input length.
+type Steps struct {
+	BatchSizes, InputLens []int
+	Stage                 string // prefill or decode; empty for both
+}
+
+type step struct {
+	title, stage string
+	batch        []kernels.Extent
+}
+
+// of returns the first decode step of a batch, and some of its prefill's chunks
+// of that many rows: the first, the one that ends the first prompt, and the last.
+func (s Steps) of(size, length, rows int) (steps []step) {
+	chunks := (size*length + rows - 1) / rows
+	for _, chunk := range slices.Compact([]int{0, (length - 1) / rows, chunks - 1}) {
+		p := step{title: fmt.Sprintf("prefill of batch %d, input %d", size, length), stage: "prefill"}
+		if chunks > 1 {
+			p.title += fmt.Sprintf(", chunk %d of %d", chunk+1, chunks)
+		}
+		for at, end := chunk*rows, min((chunk+1)*rows, size*length); at < end; at += p.batch[len(p.batch)-1].New {
+			p.batch = append(p.batch, kernels.Extent{Past: at % length, New: min(length-at%length, end-at)})
+		}
+		steps = append(steps, p)
+	}
+	decode := slices.Repeat([]kernels.Extent{{Past: length, New: 1}}, size)
+	steps = append(steps, step{fmt.Sprintf("decode of batch %d at depth %d", size, length), "decode", decode})
+	return slices.DeleteFunc(steps, func(p step) bool { return s.Stage != "" && p.stage != s.Stage })
+}
+
+// AddModel adds the ops of a model's steps, each shape once. It needs no weights, and the model need not fit.
+func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps) error {
+	b, err := engine.Plan(c, w.Device.Info(), o)
+	if err != nil {
+		return err
+	}
+	w.forced = o.Kernels
+	seen := map[string]bool{kernels.AllOps: true}
+	for _, size := range steps.BatchSizes {
+		for _, length := range steps.InputLens {
+			for _, p := range steps.of(size, length, b.PrefillRows) {
+				if positions := length + map[string]int{"decode": 1}[p.stage]; positions > b.Context {
+					return fmt.Errorf("%s takes %d positions, but the context has %d; lower --input-len, or raise --context-length", p.title, positions, b.Context)
+				}
+				recorded, _, err := engine.Outline(w.Device, c, o, p.batch)
+				if err != nil {
+					return err
+				}
+				if err := w.addOps(p, recorded, true, seen); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for _, name := range slices.Concat(w.Ops, slices.Sorted(maps.Keys(o.Kernels))) {
+		if !seen[name] {
+			return fmt.Errorf("no step of this model has the op %s; `tacho op list` without it shows those that do run", name)
+		}
+	}
+	return nil
+}
+
+// addOps adds the ops that run, or else those that are named, wherever they are among the parts of others.
+func (w *Workbench) addOps(p step, ops []kernels.Op, run bool, seen map[string]bool) (err error) {
+	for _, op := range ops {
+		s := &subject{Op: op, title: p.title, stage: p.stage, batch: p.batch}
+		if seen[op.Def.Name] = true; run {
+			if s.runs, err = w.choice(op, w.files()...); err != nil {
+				return err
+			}
+		}
+		if slices.Contains(w.Ops, op.Def.Name) || len(w.Ops) == 0 && run {
+			w.add(s)
+		}
+		if err := w.addOps(p, op.Parts, s.inParts(), seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *subject) inParts() bool {
+	return s.Def.Fused() && (s.runs == kernels.Unfused || s.runs == kernels.Plain)
+}
+
+func (w *Workbench) add(s *subject) {
+	name := s.String()
+	at := slices.IndexFunc(w.subjects, func(t *subject) bool { return t.stage == s.stage && t.Def == s.Def && t.String() == name })
+	if at < 0 {
+		at, w.subjects = len(w.subjects), append(w.subjects, s)
+	}
+	if w.subjects[at].title == s.title {
+		w.subjects[at].calls++
+	}
+}
+
+// toRun leaves out a fused op whose parts are there in its place, unless it or some variants were named.
+func (w *Workbench) toRun() []*subject {
+	return slices.DeleteFunc(slices.Clone(w.subjects), func(s *subject) bool { return s.inParts() && len(w.Ops) == 0 && len(w.Variants) == 0 })
+}

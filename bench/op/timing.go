@@ -1,0 +1,187 @@
+package op
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"tacho/bench/internal/snapshot"
+	"tacho/kernels"
+)
+
+const (
+	sampleTime = 10 * time.Millisecond // that a sample's repeats aim to fill
+	maxRepeats = 4096                  // in a sample, and so the most copies
+	// Cold copies touch this many times the cache, since a cache may keep part of a loop that outgrows it.
+	coldCaches = 8
+	// An op that touches less than one part in this many of its operands is not worth copying.
+	maxSparsity = 10
+)
+
+// A timing is the samples of one variant of a subject, cold or warm.
+type timing struct {
+	*subject
+	variant string
+	cold    bool
+	repeats int       // of the op in each sample
+	seconds []float64 // that the op took, by sample
+}
+
+// coldCopies returns how many copies of an op outgrow the cache, or else why none do.
+func coldCopies(info kernels.Info, touched, footprint int64) (n int, whyNot string) {
+	copies := (coldCaches*info.CacheBytes + touched - 1) / touched
+	switch {
+	case info.CacheBytes == 0:
+		return 0, "the size of the cache is unknown"
+	case copies > maxRepeats || copies > 1 && footprint > maxSparsity*touched:
+		return 0, "an op touches too little memory to outgrow the cache"
+	case copies*footprint > info.Memory/2:
+		return 0, "the memory cannot hold enough copies to outgrow the cache"
+	}
+	return int(copies), ""
+}
+
+// A stopwatch times the variants of one subject.
+type stopwatch struct {
+	*Workbench
+	Timing
+	graph bool
+}
+
+// measure returns the warm timing of each variant, then the cold ones if copies is positive.
+func (w stopwatch) measure(ctx context.Context, s *subject, operands *snapshot.Snapshot, variants []string, copies int) (all []*timing, err error) {
+	for _, variant := range variants {
+		all = append(all, &timing{subject: s, variant: variant})
+	}
+	if err := w.rotate(ctx, operands, 1, all); err != nil || copies == 0 {
+		return all, err
+	}
+	for _, warm := range all {
+		cold := &timing{subject: s, variant: warm.variant, cold: true, repeats: warm.repeats}
+		if w.graph || cold.repeats > copies {
+			cold.repeats = max(cold.repeats/copies, 1) * copies // whole laps can be run twice
+		}
+		all = append(all, cold)
+	}
+	return all, w.rotate(ctx, operands, copies, all[len(variants):])
+}
+
+// rotate samples the variants in turn. Each op runs on the copy that has waited longest.
+func (w stopwatch) rotate(ctx context.Context, operands *snapshot.Snapshot, n int, timings []*timing) (err error) {
+	copies, err := operands.Place(w.Device, n)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, copies.Free()) }()
+	lowered := map[*timing][]kernels.Op{}
+	for _, t := range timings {
+		if lowered[t], err = w.lower(t.variant, copies.Ops...); err != nil {
+			return err
+		}
+	}
+	next := 0
+	sample := func(t *timing) (float64, error) {
+		var ops []kernels.Op
+		for parts, i := len(lowered[t])/n, 0; i < t.repeats; i, next = i+1, (next+1)%n {
+			ops = append(ops, lowered[t][next*parts:][:parts]...)
+		}
+		took, err := w.run(ops)
+		return took.Seconds() / float64(t.repeats), cmp.Or(err, context.Cause(ctx))
+	}
+	for _, t := range timings {
+		if t.repeats > 0 {
+			continue
+		}
+		t.repeats = 1
+		for range 2 { // the first run also pays for the first use of code and memory
+			seconds, err := sample(t)
+			if err != nil {
+				return err
+			}
+			t.repeats = int(min(max(sampleTime.Seconds()/seconds, 1), maxRepeats))
+		}
+	}
+	order := slices.Clone(timings)
+	for range w.Samples {
+		for _, t := range order {
+			seconds, err := sample(t)
+			if err != nil {
+				return err
+			}
+			t.seconds = append(t.seconds, seconds)
+		}
+		slices.Reverse(order)
+	}
+	return nil
+}
+
+// run times one program. A graph is run twice, since its first launch uploads it.
+func (w stopwatch) run(ops []kernels.Op) (took time.Duration, err error) {
+	p, err := w.Device.Compile(ops, kernels.Tensor{}, kernels.Tensor{}, kernels.Options{Graph: w.graph})
+	if err != nil {
+		return 0, err
+	}
+	defer p.Close()
+	for again := w.graph; ; again = false {
+		start := time.Now()
+		if err := p.Start(nil); err != nil {
+			return 0, err
+		}
+		if err := p.Wait(nil); err != nil || !again {
+			took = time.Since(start)
+			return cmp.Or(p.DeviceTime(), took), err
+		}
+	}
+}
+
+// Timing says how [Workbench.Bench] times ops and prints their times.
+type Timing struct {
+	Samples int
+	Eager   bool // use no graphs
+	// GoFormat prints each sample in Go's benchmark format, after the Setup's lines of "key: value".
+	GoFormat bool
+	Setup    []string
+}
+
+// Bench times the ops that were added, warm and cold, and prints the times.
+func (w *Workbench) Bench(ctx context.Context, o Timing) error {
+	info := w.Device.Info()
+	watch := stopwatch{w, o, info.Graphs && !o.Eager}
+	r := &report{dev: w.Device, flops: map[kernels.DType]float64{}, noCold: map[string][]string{}}
+	subjects := w.toRun()
+	variants := make([][]string, len(subjects))
+	for i, s := range subjects {
+		var err error
+		if variants[i], err = w.pick(s, false); err != nil {
+			return err
+		}
+	}
+	if err := w.checkAllRan(); err != nil {
+		return err
+	}
+	for i, s := range subjects {
+		if variants[i] == nil {
+			continue
+		}
+		operands, err := w.operands(s)
+		if err != nil {
+			return err
+		}
+		copies, whyNot := coldCopies(info, s.Cost(s.batch).Bytes, operands.Footprint())
+		timings, err := watch.measure(ctx, s, operands, variants[i], copies)
+		if err != nil {
+			return fmt.Errorf("%v: %w", s, err)
+		}
+		if err := r.add(timings, whyNot); err != nil {
+			return err
+		}
+	}
+	if r.warn(w.Log); o.GoFormat {
+		return r.printGo(w.Out, o.Setup, watch.graph)
+	}
+	r.printTables(w.Out, o.Samples, watch.graph)
+	return nil
+}

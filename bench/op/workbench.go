@@ -1,0 +1,196 @@
+package op
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"tacho/bench/internal/snapshot"
+	"tacho/kernels"
+)
+
+// A Workbench holds the ops of models' steps and of files, to list, check or time them.
+type Workbench struct {
+	Device kernels.Device
+	Ops    []string // of a model or of the cases, the kinds to take; empty for all
+	// Variants names those to run, or holds "all". If it is empty, a model's op
+	// runs on the built-in variant that the model would use, and on users' files.
+	Variants []string
+	Out, Log io.Writer // for results, and for warnings
+
+	subjects []*subject
+	forced   map[string]string
+	ran      map[string]bool   // by variant
+	misfits  map[string]string // by variant, why it could not run an op
+}
+
+// A subject is one op at one shape.
+type subject struct {
+	kernels.Op
+	title string // of its step or file
+	stage string
+	batch []kernels.Extent
+	calls int                // in its step
+	runs  string             // the variant that the model would run; empty if only a fused op holds it
+	saved *snapshot.Snapshot // nil for a model's op
+}
+
+// shape names all that sets the op's work.
+func (s *subject) shape() string {
+	shape := s.Shape()
+	if at := slices.Index(s.Def.Attr, "window"); at >= 0 {
+		deepest := slices.MaxFunc(s.batch, func(a, b kernels.Extent) int { return a.Past - b.Past })
+		shape += fmt.Sprintf(" seqs=%d ctx=%d", len(s.batch), deepest.Past)
+		if s.Attr[at] > 0 {
+			shape += fmt.Sprintf(" window=%.0f", s.Attr[at])
+		}
+	}
+	return shape
+}
+
+func (s *subject) String() string { return s.Def.Name + " at " + s.shape() }
+
+// AddSaved adds the op that `tacho check` saved in a file.
+func (w *Workbench) AddSaved(path string) error {
+	saved, err := snapshot.Read(path)
+	if err != nil {
+		return err
+	}
+	op, err := saved.Op()
+	if err != nil {
+		return err
+	}
+	title := fmt.Sprintf("%s: %v, saved from variant %s in %s", path, op, cmp.Or(saved.Variant, "unknown"), cmp.Or(saved.Source, "an unknown step"))
+	if saved.Variant != "" && !slices.ContainsFunc(variantsOf(w.Device, op), func(v kernels.Variant) bool { return v.Name == saved.Variant }) {
+		fmt.Fprintf(w.Log, "warning: %s was saved from variant %s, which %s does not have; --kernel-file loads one of yours\n",
+			path, saved.Variant, w.Device.Info().Name)
+	}
+	w.subjects = append(w.subjects, &subject{Op: op, title: title, stage: "saved", batch: saved.Batch(), calls: 1, saved: saved})
+	return nil
+}
+
+// operands returns the subject with data, if the device has room for it.
+func (w *Workbench) operands(s *subject) (*snapshot.Snapshot, error) {
+	need := s.Cost(s.batch).Bytes
+	if s.saved != nil {
+		need = s.saved.Footprint()
+	} else if at := slices.Index(s.Def.Attr, "window"); at >= 0 { // the cache holds what the window hides
+		whole := s.Op
+		whole.Attr = slices.Clone(s.Attr)
+		whole.Attr[at] = 0
+		need = whole.Cost(s.batch).Bytes
+	}
+	if info := w.Device.Info(); need > info.Memory/4 {
+		return nil, fmt.Errorf("%v has %s of operands, and may take only a quarter of the %s available on %s; use a smaller batch or length",
+			s, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(info.Memory)), info.Name)
+	}
+	if s.saved != nil {
+		return s.saved, nil
+	}
+	return snapshot.MakeUp(s.Op, s.batch), nil
+}
+
+func (w *Workbench) takes(op string) bool { return len(w.Ops) == 0 || slices.Contains(w.Ops, op) }
+
+// named reports whether Variants asks for a variant.
+func (w *Workbench) named(variant string) bool {
+	return slices.Contains(w.Variants, variant) || slices.Contains(w.Variants, "all")
+}
+
+func (w *Workbench) files() (variants []string) {
+	if ext, ok := w.Device.(kernels.Extensible); ok {
+		for _, f := range ext.Files() {
+			variants = append(variants, f.Variant)
+		}
+	}
+	return variants
+}
+
+// choice returns the variant that runs op, by the forced variants and the preferred ones.
+func (w *Workbench) choice(op kernels.Op, preferred ...string) (string, error) {
+	selected, err := kernels.Select(w.Device, []kernels.Op{op}, w.forced, preferred...)
+	switch {
+	case err != nil:
+		return "", err
+	case selected[0].Def == op.Def:
+		return selected[0].Variant, nil
+	case w.forced[op.Def.Name] == kernels.Plain:
+		return kernels.Plain, nil
+	}
+	return kernels.Unfused, nil
+}
+
+// pick returns the variants to run on s, of those that fit. Unless some are named they are all, or else the usual ones.
+func (w *Workbench) pick(s *subject, all bool) (picked []string, err error) {
+	builtIn, err := w.choice(s.Op)
+	if err != nil {
+		return nil, err
+	}
+	usual := append(w.files(), builtIn)
+	if s.saved != nil {
+		usual = append(usual, s.saved.Variant)
+	}
+	for _, v := range variantsOf(w.Device, s.Op) {
+		if w.named(v.Name) || len(w.Variants) == 0 && (all || slices.Contains(usual, v.Name)) {
+			if w.note(v, s.String()); v.Misfit == "" {
+				picked = append(picked, v.Name)
+			}
+		}
+	}
+	return picked, nil
+}
+
+// note records that a variant is run on an op, or why it cannot be.
+func (w *Workbench) note(v kernels.Variant, where string) {
+	if w.ran == nil {
+		w.ran, w.misfits = map[string]bool{}, map[string]string{}
+	}
+	if v.Misfit == "" {
+		w.ran[v.Name] = true
+	} else {
+		w.misfits[v.Name] = fmt.Sprintf("for %s it %s", where, v.Misfit)
+	}
+}
+
+// checkAllRan returns an error if nothing has run, or a named variant or a user's file has not.
+func (w *Workbench) checkAllRan() error {
+	for _, name := range slices.Concat(w.Variants, w.files()) {
+		if name != "all" && !w.ran[name] {
+			return fmt.Errorf("%s never ran: %s; `tacho op list` shows what fits where", name,
+				cmp.Or(w.misfits[name], "it is not among the chosen variants of the chosen ops"))
+		}
+	}
+	if len(w.ran) == 0 {
+		return fmt.Errorf("no variant of %s ran; `tacho op list` shows what fits where", strings.Join(w.Ops, ", "))
+	}
+	return nil
+}
+
+// lower returns the ops that run a variant of op.
+func (w *Workbench) lower(variant string, ops ...kernels.Op) ([]kernels.Op, error) {
+	forced := map[string]string{}
+	maps.Copy(forced, w.forced)
+	forced[ops[0].Def.Name] = variant
+	return kernels.Select(w.Device, ops, forced)
+}
+
+// titled writes the title of each step or file before its first subject.
+type titled struct {
+	io.Writer
+	last string
+}
+
+func (t *titled) start(title string) {
+	if title != t.last {
+		if t.last != "" {
+			fmt.Fprintln(t)
+		}
+		fmt.Fprintln(t, title)
+		t.last = title
+	}
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"tacho/bench/check"
+	"tacho/engine"
+)
+
+// searchFlags say how check looks for the cause of a failure.
+type searchFlags struct {
+	hunt   bool
+	saveOp string
+}
+
+func (s *searchFlags) addSearch(flags *pflag.FlagSet) {
+	flags.BoolVar(&s.hunt, "hunt", false, "also compare repeats, graph with eager, alone with batched, poisoned with clean, and each op with float64")
+	flags.Var(path(&s.saveOp), "save-op", "where the first bad op is saved; empty for nowhere (default: a new bad-op.safetensors)")
+	last(flags, "hunt", "save-op")
+}
+
+// settleSearch gives --save-op a name that is free, or makes sure that the given one can be written.
+func (s *searchFlags) settleSearch(flags *pflag.FlagSet) error {
+	if flags.Changed("save-op") {
+		if s.saveOp == "" {
+			return nil
+		}
+		return check.Writable(s.saveOp)
+	}
+	s.saveOp = "bad-op.safetensors"
+	for n := 2; exists(s.saveOp); n++ {
+		s.saveOp = fmt.Sprintf("bad-op-%d.safetensors", n)
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// conclude prints a comparison, and before its verdict the search that a
+// failure or --hunt calls for. withEngine lends an engine like the one that ran them.
+func (f *checkFlags) conclude(ctx context.Context, c comparison, withEngine func(use func(*engine.Engine) error) error) (err error) {
+	report := check.Compare(c.got, c.want, f.cut, c.tolerance)
+	report.PrintFigures(os.Stdout)
+	failed, caught := report.Failure() != "", ""
+	if failed || f.hunt {
+		err = withEngine(func(e *engine.Engine) (err error) {
+			if f.hunt {
+				caught, err = check.Hunt(ctx, e, c.got, f.cut, c.tolerance, f.saveOp, os.Stdout)
+			} else {
+				f.log.infof("looking for the first bad op")
+				_, err = check.Locate(ctx, e, c.got, f.cut, f.saveOp, os.Stdout)
+			}
+			return err
+		})
+	}
+	switch {
+	case !failed && err != nil:
+		fmt.Println("FAIL: the logits are within the tolerance, but the hunt ended with an error")
+	case !failed && caught != "":
+		fmt.Printf("FAIL: the logits are within the tolerance, but the hunt found a fault in %s\n", caught)
+	default:
+		report.PrintVerdict(os.Stdout)
+	}
+	if err == nil && (failed || caught != "") {
+		return errReported
+	}
+	return err
+}
+
+// runAgain is like [model.run], but does not repeat what that said.
+func (m model) runAgain(ctx context.Context, use func(*engine.Engine) error) error {
+	flags := *m.engineFlags
+	flags.log = "error"
+	dev, err := flags.openDevice()
+	if err != nil {
+		return err
+	}
+	if err := flags.loadKernelFiles(dev); err != nil {
+		return errors.Join(err, dev.Close())
+	}
+	return m.runOn(ctx, dev, flags.options, use)
+}

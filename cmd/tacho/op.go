@@ -1,0 +1,219 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"tacho/bench"
+	"tacho/bench/op"
+	"tacho/engine"
+	"tacho/kernels"
+)
+
+func opCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "op", Short: "List, check, time and copy the variants of single ops"}
+	cmd.AddCommand(opListCommand(), opCheckCommand(), opBenchCommand(), opCopyCommand())
+	return cmd
+}
+
+// opFlags choose ops, their shapes and their variants.
+type opFlags struct {
+	*engineFlags
+	steps    op.Steps
+	variants []string
+
+	ops, saved []string // from the arguments
+}
+
+// nameList gathers words.
+type nameList struct{ pathList }
+
+func (nameList) Type() string { return "NAME..." }
+
+// newOpCommand returns a command that takes ops and saved ops. own adds the flags that only it has.
+func newOpCommand(name, short, example string, own func(*cobra.Command, *opFlags), run func(context.Context, *opFlags, *op.Workbench) error) *cobra.Command {
+	f := &opFlags{steps: op.Steps{BatchSizes: []int{1}}}
+	cmd := &cobra.Command{
+		Use: name + " [OP...] [SAVED_OP...]", Short: short, Example: example,
+		Args: func(_ *cobra.Command, args []string) error { return f.sort(args) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), run) },
+	}
+	flags := cmd.Flags()
+	flags.Var(sizes(&f.steps.BatchSizes, maxGraphBatch), "batch-size", "with a model, sequences in a batch")
+	flags.Var(sizes(&f.steps.InputLens, 1<<30), "input-len", "with a model, prompt tokens in each sequence, and so the KV depth of decode (default: 1024, or what fits)")
+	usual(flags)
+	flags.Var(choice(&f.steps.Stage, "prefill", "decode"), "stage", "with a model, only prefill or only decode")
+	own(cmd, f)
+	f.engineFlags = addEngineFlags(flags)
+	return cmd
+}
+
+func kindsOfOp() []string {
+	return slices.DeleteFunc(opNames(), func(name string) bool { return name == kernels.AllOps })
+}
+
+// sort tells the names of ops from those of files.
+func (f *opFlags) sort(args []string) error {
+	f.ops, f.saved = nil, nil
+	for _, arg := range args {
+		switch {
+		case slices.Contains(kindsOfOp(), arg):
+			f.ops = append(f.ops, arg)
+		case strings.ContainsAny(arg, "./") || exists(arg):
+			f.saved = append(f.saved, arg)
+		default:
+			return fmt.Errorf("%q is neither a file nor one of the ops %s", arg, strings.Join(kindsOfOp(), ", "))
+		}
+	}
+	return nil
+}
+
+// wantsCases reports whether the arguments ask for more than saved ops.
+func (f *opFlags) wantsCases() bool { return f.saved == nil || f.ops != nil || f.model != "" }
+
+// run calls use with a workbench that holds what the flags choose. It leaves the type of a model's weights in the options.
+func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *op.Workbench) error) (err error) {
+	m, err := f.openShapes(ctx)
+	if err != nil {
+		return err
+	}
+	dev, err := f.openDevice()
+	if err != nil {
+		return err
+	}
+	defer dev.Close()
+	if err := f.loadKernelFiles(dev); err != nil {
+		return err
+	}
+	w := &op.Workbench{Device: dev, Ops: f.ops, Variants: f.variants, Out: os.Stdout, Log: f.log.warnings()}
+	if f.model != "" {
+		b, err := engine.Plan(m.Config, dev.Info(), f.options)
+		if err != nil {
+			return err
+		}
+		if f.options.DType = b.DType; f.steps.InputLens == nil {
+			f.steps.InputLens = []int{max(min(1024, b.Context-1), 1)}
+		}
+		if err := w.AddModel(m.Config, f.options, f.steps); err != nil {
+			return err
+		}
+	}
+	for _, path := range f.saved {
+		if err := w.AddSaved(path); err != nil {
+			return err
+		}
+	}
+	info := dev.Info()
+	if f.log.infof("device: %s (%s); threads: %d", info.Name, info.Hardware, info.Threads); f.whyNoGPU != nil {
+		f.log.infof("%v", f.whyNoGPU)
+	}
+	return use(ctx, f, w)
+}
+
+// openShapes reads the model's settings, if there is a model, and notes the flags that do not apply.
+func (f *opFlags) openShapes(ctx context.Context) (model, error) {
+	f.ignore("single ops run on operands of their own", "tokenizer-path", "random-seed")
+	if f.model == "" {
+		f.ignore("it applies only with --model-path", "batch-size", "input-len", "stage", "revision", "download-dir", "load-format",
+			"json-model-override-args", "context-length", "kv-cache-dtype", "mem-fraction-static", "max-total-tokens", "max-running-requests",
+			"page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
+		if !f.wantsCases() {
+			f.ignore("a saved op has its own types", "dtype")
+		}
+		return model{}, f.settle()
+	}
+	if f.loadFormat != "dummy" {
+		f.ignore("only the model's shapes are used", "load-format")
+	}
+	f.loadFormat = "dummy"
+	largest := slices.Max(f.steps.BatchSizes)
+	if f.options.MaxSeqs = cmp.Or(f.options.MaxSeqs, largest); largest > f.options.MaxSeqs {
+		return model{}, usagef("--batch-size %d is past --max-running-requests %d; raise that", largest, f.options.MaxSeqs)
+	}
+	return f.openModel(ctx)
+}
+
+func opListCommand() *cobra.Command {
+	return newOpCommand("list", "Show each op's variants, and why each does or does not fit",
+		"  tacho op list matmul\n  tacho op list --model-path meta-llama/Llama-3.2-1B --batch-size 8 --stage decode",
+		func(*cobra.Command, *opFlags) {},
+		func(_ context.Context, f *opFlags, w *op.Workbench) error {
+			defer printKernelFiles(os.Stdout, w.Device)
+			if w.List(); f.model != "" || !f.wantsCases() {
+				return nil
+			}
+			return w.ListCases(cmp.Or(f.options.DType, kernels.BF16))
+		})
+}
+
+func opCheckCommand() *cobra.Command {
+	return newOpCommand("check", "Compare variants with float64: on awkward cases, at a model's shapes, or on a saved op",
+		"  tacho op check --device cpu\n  tacho op check attn_decode --kernel-file mine.c --model-path meta-llama/Llama-3.2-1B\n"+
+			"  tacho op check bad-op.safetensors",
+		func(cmd *cobra.Command, f *opFlags) {
+			cmd.Flags().Var(nameList{pathList{&f.variants}}, "variant", "those to check, or all (default: all, but at a model's shapes its own and yours)")
+		},
+		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
+			types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
+			if !f.wantsCases() {
+				types = nil
+			} else if f.options.DType != 0 {
+				types = []kernels.DType{f.options.DType}
+			}
+			verdict, passed := w.Check(ctx, types...)
+			printKernelFiles(os.Stdout, w.Device)
+			if fmt.Println(verdict); !passed {
+				return errReported
+			}
+			return nil
+		})
+}
+
+func opBenchCommand() *cobra.Command {
+	timing, format := op.Timing{Samples: 7}, "table"
+	return newOpCommand("bench", "Time variants, cold and warm, at a model's shapes or on a saved op",
+		"  tacho op bench --model-path meta-llama/Llama-3.2-1B --batch-size 1 8 --stage decode\n"+
+			"  tacho op bench attn_decode --model-path meta-llama/Llama-3.2-1B --input-len 512 8192 --variant all --format go",
+		func(cmd *cobra.Command, f *opFlags) {
+			flags := cmd.Flags()
+			flags.Var(nameList{pathList{&f.variants}}, "variant", "those to time, or all (default: the one that the model runs, and yours)")
+			flags.Var(atLeast(&timing.Samples, 1), "repeat", "samples of each figure")
+			flags.Var(choice(&format, "table", "go"), "format", "table, or go for benchstat")
+			cmd.PreRunE = func(*cobra.Command, []string) error {
+				if f.model == "" && f.wantsCases() {
+					return usagef("--model-path is required, since ops are timed at a model's shapes; or name only files of saved ops")
+				}
+				return nil
+			}
+		},
+		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
+			var files io.Writer = os.Stdout
+			if timing.Eager, timing.GoFormat = f.gpu.noGraphs || f.gpu.SyncOps, format == "go"; timing.GoFormat {
+				files, timing.Setup = commented{os.Stdout}, []string{"# commit " + bench.ThisBuild().Commit}
+				if f.model != "" {
+					timing.Setup = append(timing.Setup, "model: "+f.model, fmt.Sprint("dtype: ", f.options.DType),
+						fmt.Sprint("kv-dtype: ", cmp.Or(f.options.KVDType, f.options.DType)))
+				}
+			}
+			if err := w.Bench(ctx, timing); err != nil {
+				return err
+			}
+			printKernelFiles(files, w.Device)
+			return nil
+		})
+}
+
+// commented makes a comment of each whole line that it is given.
+type commented struct{ io.Writer }
+
+func (c commented) Write(line []byte) (int, error) {
+	_, err := fmt.Fprintf(c.Writer, "# %s", line)
+	return len(line), err
+}
