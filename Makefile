@@ -56,7 +56,7 @@ test-cuda: gpu-kit
 	bench/kit/test.sh
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=forward) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=backward TACHO_SIM_ARCH=80) 'Variants|OneGraph'
-	$(call CUDA_TEST,sim-asan,LD_PRELOAD=$$($(CXX) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0) 'Variants|Weights'
+	$(call CUDA_TEST,sim-asan,LD_PRELOAD=$$($(CXX) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0) 'Variants|Weights|FilesAreReloaded'
 	$(call CUDA_TEST,sim) 'MachineCode|RealShapes|OnTheSimulator' -test.timeout 30m
 	$(CUDA_GO) go test -tags cuda -count=1 -run CUDA ./cmd/tacho
 

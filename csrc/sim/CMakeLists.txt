@@ -70,8 +70,8 @@ function(add_simulator name)
                         -Wl,-z,defs -Wl,-z,nodelete)
   endforeach()
 
-  # tacho compiles users' files with these scripts. Users wait for them, hence -O1.
-  list(APPEND flags ${kernel_flags} -O1)
+  # tacho compiles users' files with these scripts.
+  list(APPEND flags ${kernel_flags})
   list(JOIN flags " " flags)
   foreach(script host-compiler nvcc)
     configure_file(${script}.in ${PROJECT_BINARY_DIR}/${name}/${script} @ONLY USE_SOURCE_PERMISSIONS)

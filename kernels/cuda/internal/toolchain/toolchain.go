@@ -175,8 +175,8 @@ func (b *Build) nvcc(args ...string) (string, error) {
 func (b *Build) run(failure, program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = filepath.Dir(b.path)
-	// Unlike nvcc's -I, this is not split at commas.
-	cmd.Env = append(cmd.Environ(), "CPATH="+strings.TrimSuffix(b.in("cuda")+":"+os.Getenv("CPATH"), ":"))
+	// Unlike nvcc's -I, CPATH is not split at commas. What is preloaded is meant for tacho, and ASan crashes nvcc.
+	cmd.Env = append(cmd.Environ(), "LD_PRELOAD=", "CPATH="+strings.TrimSuffix(b.in("cuda")+":"+os.Getenv("CPATH"), ":"))
 	out, err := cmd.CombinedOutput()
 	ptx := b.path
 	if !strings.EqualFold(filepath.Ext(ptx), ".ptx") {
