@@ -46,6 +46,9 @@ func runCases(dev kernels.Device, t kernels.DType, cases []optest.Case, which fu
 			if err := each(c, r); err != nil {
 				return err
 			}
+			if r.Err != nil && err != nil {
+				break // the variant has left the device past use, which is no fault of the next
+			}
 		}
 		if err != nil {
 			return fmt.Errorf("the case %s in %v: %w", c.Name, t, err)

@@ -106,6 +106,9 @@ func (w *Workbench) checkSubject(total *score, s *subject, out *titled) (err err
 		if fault != "" {
 			fmt.Fprintf(out, "    %-12s WRONG: %s\n", variant, fault)
 			total.add(1, 1, fmt.Sprintf("%s (variant %s) at %s: %s", s.Def.Name, variant, s.shape(), fault))
+			if err := copies.Reset(); err != nil {
+				return err // the variant has left the device past use
+			}
 			continue
 		}
 		fmt.Fprintf(out, "    %-12s ok, with row errors up to %.2g", variant, v.Error)

@@ -154,7 +154,7 @@ func TestColdIsColdAndWarmIsWarm(t *testing.T) {
 				t.Errorf("%s should run at%s:\n%s", variant, want, &out)
 			}
 		}
-		if flagged := strings.Contains(log.String(), "(variant portable, cold) reaches 200% of the memory ceiling"); flagged != (dev.ceiling < 1e9) {
+		if flagged := strings.Contains(log.String(), "(variant portable, cold) reaches 200% of the read ceiling"); flagged != (dev.ceiling < 1e9) {
 			t.Errorf("under a ceiling of %g the warnings are %q", dev.ceiling, &log)
 		}
 	}

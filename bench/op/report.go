@@ -68,9 +68,9 @@ func (r *report) describeCeilings() string {
 	if r.bandwidth == 0 {
 		return "this device cannot measure its ceilings"
 	}
-	rates := []string{fmt.Sprintf("%.4g GB/s", r.bandwidth/1e9)}
+	rates := []string{fmt.Sprintf("%.4g GB/s read", r.bandwidth/1e9)}
 	for _, t := range slices.Sorted(maps.Keys(r.flops)) {
-		rates = append(rates, fmt.Sprintf("%.3g TFLOP/s in %v", r.flops[t]/1e12, t))
+		rates = append(rates, fmt.Sprintf("%.3g TFLOP/s math in %v", r.flops[t]/1e12, t))
 	}
 	return "ceilings: " + strings.Join(rates, ", ")
 }
@@ -83,9 +83,9 @@ func (r *report) share(t *timing, seconds float64) (share float64, of string) {
 	case r.bandwidth == 0 || memoryBound && !t.cold:
 		return 0, ""
 	case memoryBound:
-		return floor / seconds, "memory"
+		return floor / seconds, "read"
 	}
-	return floor / seconds, "compute"
+	return floor / seconds, "math"
 }
 
 func (r *report) pastCeiling(t *timing) bool {
@@ -124,7 +124,7 @@ func (r *report) printTables(w io.Writer, samples int, graph bool) {
 		rows = append(rows, r.row(t, i == 0 || r.timings[i-1].subject != t.subject))
 		if i+1 == len(r.timings) || r.timings[i+1].title != t.title {
 			fmt.Fprintf(w, "\n%s\n", t.title)
-			table.Print(w, []any{"op", "shape", "calls", "variant", "cache", unit, "spread", "GB/s", "TFLOP/s", "of ceiling"}, rows)
+			table.Print(w, []any{"op", "shape", "calls", "variant", "cache", unit, "spread", "GB/s", "TFLOP/s", "ceiling"}, rows)
 			rows = nil
 		}
 	}
@@ -147,7 +147,7 @@ func (r *report) row(t *timing, first bool) []any {
 		row[8] = fmt.Sprintf("%.3f", tflop)
 	}
 	if share, of := r.share(t, seconds); of != "" {
-		row[9] = fmt.Sprintf("%s%.0f%% %s", map[bool]string{true: "PAST IT: "}[share > 1], 100*share, of)
+		row[9] = fmt.Sprintf("%s%.0f%% of %s", map[bool]string{true: "PAST IT: "}[share > 1], 100*share, of)
 	}
 	return row
 }

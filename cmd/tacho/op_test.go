@@ -63,7 +63,7 @@ func TestOpBenchPrintsBothFormats(t *testing.T) {
 	u := newKernelWriter(t, "mistral")
 	u.run(0, "op copy attn_decode plain")
 	const line = "op bench attn_decode --model m --stage decode --input-len 3 9 --repeat 2 --kernel-file attn_decode.c "
-	u.run(0, line).prints("µs", "GB/s", "TFLOP/s", "of ceiling", "ctx=9 window=", "attn_decode.c", "no cold figure", "launches")
+	u.run(0, line).prints("µs", "GB/s", "TFLOP/s", "ceiling", "ctx=9 window=", "attn_decode.c", "no cold figure", "launches")
 	o := u.run(0, line+"--format go --variant plain attn_decode.c")
 	result := regexp.MustCompile(`^BenchmarkAttnDecode/device=cpu(/\w+=\w+)+/cache=warm/variant=[\w.]+\t\d+\t[\d.]+ ns/op(\t[\d.e+-]+ [\w/-]+)+\n$`)
 	results := 0

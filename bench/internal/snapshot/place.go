@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"slices"
 
 	"tacho/kernels"
 )
@@ -108,8 +109,12 @@ func (c *Copies) Free() (err error) {
 	return err
 }
 
-// Check runs what [kernels.Select] made of the first copy on its original
-// operands, with NaN in all other memory, and judges the result.
+// Reset gives the first copy its original operands, and fills all other memory with NaN.
+func (c *Copies) Reset() error {
+	return c.dev.Write(c.memory, slices.Concat(c.image, bytes.Repeat([]byte{poison}, c.memory.Bytes()-len(c.image))))
+}
+
+// Check resets the first copy, runs what [kernels.Select] made of it, and judges the result.
 func (c *Copies) Check(selected []kernels.Op) (v Verdict, err error) {
 	s := c.from
 	for i, x := range c.Ops[0].In {
@@ -119,14 +124,13 @@ func (c *Copies) Check(selected []kernels.Op) (v Verdict, err error) {
 			}
 		}
 	}
-	after := append(bytes.Clone(c.image), bytes.Repeat([]byte{poison}, c.memory.Bytes()-len(c.image))...)
-	if err := c.dev.Write(c.memory, after); err != nil {
+	if err := c.Reset(); err != nil {
 		return v, err
 	}
 	if err := run(c.dev, selected, kernels.Options{Poison: true}); err != nil {
 		return v, err
 	}
-	after = after[:len(c.image)]
+	after := make([]byte, len(c.image))
 	if err := c.dev.Read(after, c.memory); err != nil {
 		return v, err
 	}

@@ -234,3 +234,32 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAnyMixOfTypesIsRefusedOrRight(t *testing.T) {
+	dev, nothing := open(t), func(kernels.Op, string, Verdict) {}
+	paths := saveAll(t, dev, map[string]string{kernels.AllOps: kernels.Plain}, nothing)
+	maps.Copy(paths, saveAll(t, dev, nil, nothing))
+	for op, path := range paths {
+		s, err := Read(path)
+		must(t, err)
+		for i, o := range s.operands {
+			for _, to := range []kernels.DType{kernels.F32, kernels.F16, kernels.I32} {
+				if !o.Present() || o.role.Weight || o.Type == to {
+					continue
+				}
+				s.operands[i].Type, s.operands[i].data = to, encode(to, decode(o.Type, o.data))
+				var got [][]byte
+				for _, o := range s.operands {
+					got = append(got, o.data)
+				}
+				must(t, s.Write(path, got))
+				s.operands[i] = o
+				if mixed, err := Read(path); err == nil {
+					if v := replay(t, dev, mixed, nil); v.Fault != "" {
+						t.Errorf("%s with %s in %v: %s", op, o.role.Name, to, v.Fault)
+					}
+				}
+			}
+		}
+	}
+}
