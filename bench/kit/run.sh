@@ -69,12 +69,14 @@ stage_ceilings() {
 }
 
 stage_ops() {
-  local model batches="1 8 64" status=0
-  if $simulated; then batches="1 8"; fi
+  local model batches="1 8 64" input=1024 status=0
+  if $simulated; then batches=1 input=4; fi
   for model in Llama-3.2-1B Llama-3.1-8B; do
-    sweep ops "meta-llama/$model" "$batches" 1024 4 --repeat 1 --result-filename "$out/ops.jsonl" \
+    sweep ops "meta-llama/$model" "$batches" $input 4 --repeat 1 --result-filename "$out/ops.jsonl" \
       --profile --profile-filename-prefix "$out/$model" || status=1
   done
+  tacho op bench --device cuda --model-path meta-llama/Llama-3.1-8B --json-model-override-args "$overrides" --stage decode \
+    --batch-size $batches --input-len $input --repeat "$repeat" --format go | tee "$out/ops.txt" || status=1
   return $status
 }
 

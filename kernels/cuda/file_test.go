@@ -54,13 +54,13 @@ func passes(t *testing.T, d *device, op string) {
 	}
 }
 
-// With -short, each built-in file is compiled for only one of its ops.
+// With -short, each built-in file is compiled for only one of its ops, and a plain one only if it has several.
 func TestFilesStartFromEveryVariant(t *testing.T) {
 	variants, err := builtIn()
 	must(t, err)
 	for op, all := range variants {
 		for _, v := range all {
-			if v == library || testing.Short() && op != v.Ops[len(v.Ops)-1] {
+			if v == library || testing.Short() && (op != v.Ops[len(v.Ops)-1] || v.Name == kernels.Plain && len(v.Ops) == 1) {
 				continue
 			}
 			t.Run(op+"/"+v.Name, func(t *testing.T) {
