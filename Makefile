@@ -4,7 +4,7 @@ CUTLASS_HOME ?=
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: tacho cuda sim gpu-kit test test-cuda test-models lint bench clean configure fatbin
+.PHONY: tacho cuda sim gpu-kit test test-cuda test-arm test-models lint bench clean configure fatbin
 
 tacho:
 	go build -buildvcs=auto -o bin/tacho ./cmd/tacho
@@ -39,13 +39,23 @@ gpu-kit: fatbin
 	strip build/gpu-kit/conformance
 	cp -r testdata/models build/gpu-kit/testdata
 
-test: $(if $(CUDA_HOME),test-cuda)
+CROSS_CC = aarch64-linux-gnu-gcc
+CAN_CROSS = $(and $(shell command -v $(CROSS_CC)),$(shell command -v qemu-aarch64))
+
+test: $(if $(CUDA_HOME),test-cuda) $(if $(CAN_CROSS),test-arm)
 	go test -count=1 ./...
 	@test -n '$(CUDA_HOME)' || echo "not run here: CUDA on the simulator, which needs the toolkit (set CUDA_HOME)"
+	@test -n '$(CAN_CROSS)' || echo "not run here: the NEON variants under emulation, which needs $(CROSS_CC) and qemu-aarch64"
 	@test -n '$(CUTLASS_HOME)' || echo "not run here: the simulator's layouts against CuTe (set CUTLASS_HOME)"
 	@echo "not run here: the comparisons with transformers, which download gpt2 (make test-models)"
 	@test -n "$$TACHO_TOKENIZER_CORPUS" || echo "not run here: other people's tokenizers (set TACHO_TOKENIZER_CORPUS)"
-	@for isa in avx2 avx512f; do grep -qw $$isa /proc/cpuinfo || echo "not run here: the variants for $$isa, which this processor lacks"; done
+	@for isa in avx2 avx512f avx512_bf16 avx512_vnni; do grep -qw $$isa /proc/cpuinfo || echo "not run here: the variants for $$isa, which this processor lacks"; done
+
+# The Cortex-A53 lacks NEON's dot products.
+ARM_TEST = GOARCH=arm64 CGO_ENABLED=1 CC=$(CROSS_CC) go test -count=1 -exec 'qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1)'
+test-arm:
+	$(call ARM_TEST,neoverse-n1) -run 'EveryVariant|Int8' ./kernels/cpu
+	$(call ARM_TEST,cortex-a53) -run Int8 ./kernels/cpu
 
 # The kit's own run covers the shuffled order of threads.
 CUDA_TEST = cd kernels/cuda && CUDA_HOME='$(CUDA_HOME)' LD_LIBRARY_PATH=$(CURDIR)/build/$(1) $(2) ../../build/cuda.test -test.run
@@ -73,8 +83,10 @@ lint: $(if $(CUDA_HOME),fatbin)
 	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip --allow-untyped-decorators bench
 
 # tacho beside llama.cpp. It needs cmake, npm, and Python's gguf package.
+MODELS ?= HuggingFaceTB/SmolLM2-135M Qwen/Qwen3-0.6B meta-llama/Llama-3.2-1B
 bench: tacho
-	$(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho --model HuggingFaceTB/SmolLM2-135M
+	$(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho --model $(MODELS)
+	$(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho --model $(MODELS) --int8
 
 clean:
 	rm -rf bin build kernels/cuda/tacho.fatbin

@@ -16,7 +16,7 @@ var sideNames = [2]string{"A", "B"}
 
 // checkNumerics checks each variant that a side names against float64, and then B's logits against A's.
 func (s *Sweep) checkNumerics(ctx context.Context, sides pair, yardstick float64, out io.Writer) error {
-	cases, err := op.CheckVariants(sides[0].Backend(), sides[0].Budget.DType, func(op, variant string) bool {
+	cases, err := op.CheckVariants(sides[0].Backend(), sides[0].Budget.MatrixType, func(op, variant string) bool {
 		return slices.ContainsFunc(sides[:], func(e *engine.Engine) bool {
 			return slices.Contains(e.Budget.Preferred, variant) || variant == e.Budget.Kernels[op] || variant == e.Budget.Kernels[kernels.AllOps]
 		})
@@ -26,12 +26,7 @@ func (s *Sweep) checkNumerics(ctx context.Context, sides pair, yardstick float64
 		return ErrNumerics
 	}
 
-	t := kernels.F32 // the least precise type of either side
-	for _, narrow := range []kernels.DType{kernels.F16, kernels.BF16} {
-		if slices.ContainsFunc(sides[:], func(e *engine.Engine) bool { return e.Budget.DType == narrow || e.Budget.KVDType == narrow }) {
-			t = narrow
-		}
-	}
+	t := check.Narrowest(sides[0].Budget, sides[1].Budget)
 	worst := 0.0
 	for _, c := range s.batches() {
 		seqs := s.sequences(c, sides[0].Config.Vocab)

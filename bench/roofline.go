@@ -77,10 +77,10 @@ func newRoofline(runs []tracedRun) *roofline {
 }
 
 // print writes the table. Without ceilings it has no shares of them.
-func (r *roofline) print(w io.Writer, title string, c *kernels.Ceilings, simulated bool) {
-	line := func(names []any, seconds jsonl.Float, cost kernels.Cost) []any {
+func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool) {
+	line := func(names []any, seconds jsonl.Float, cost work) []any {
 		cells := append(names, fmt.Sprintf("%.3f", 1e3*seconds), fmt.Sprintf("%.1f%%", 100*seconds/r.Traced))
-		if cost == (kernels.Cost{}) || seconds == 0 {
+		if cost == (work{}) || seconds == 0 {
 			return cells
 		}
 		cells = append(cells, humanize.SIWithDigits(float64(cost.Bytes), 1, "B"), humanize.SIWithDigits(float64(cost.FLOPs), 1, ""),
@@ -88,44 +88,23 @@ func (r *roofline) print(w io.Writer, title string, c *kernels.Ceilings, simulat
 		if c == nil {
 			return append(cells, "-")
 		}
-		floor, memoryBound := c.Floor(cost)
+		floor, memoryBound := c.floor(cost)
 		return append(cells, fmt.Sprintf("%.0f%% of %s", 100*floor/float64(seconds), map[bool]string{true: "read", false: "math"}[memoryBound]))
 	}
 	var rows [][]any
-	var total kernels.Cost
+	var total work
 	for _, op := range r.Ops {
-		cost := kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes}
-		rows, total = append(rows, line([]any{op.Op, op.Variant, op.Shape, op.Calls}, op.Time, cost)), total.Plus(cost)
+		cost := workOf(op.Op, kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes})
+		rows, total = append(rows, line([]any{op.Op, op.Variant, op.Shape, op.Calls}, op.Time, cost)), total.plus(cost)
 	}
-	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, kernels.Cost{}), line([]any{"total", "", "", ""}, r.Traced, total))
+	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, work{}), line([]any{"total", "", "", ""}, r.Traced, total))
 
 	label := labelOf(simulated)
 	fmt.Fprintf(w, "\nRoofline of %s%s\n", title, label)
 	table.Print(w, []any{"op", "variant", "shape", "calls", "ms", "share", "bytes", "FLOPs", "GB/s", "GFLOP/s", "ceiling"}, rows)
 	fmt.Fprintf(w, "Untraced it takes %.3f ms, so the tracing overhead is %+.1f%%.%s\n", 1e3*r.Latency, 100*(r.Traced/r.Latency-1), label)
 	if c != nil {
-		fmt.Fprintf(w, "The ceilings are %s. An op can pass that of reads if its data is in a cache.%s\n", describeCeilings(*c), label)
+		fmt.Fprintf(w, "The ceilings are %v. An op can pass that of reads if its data is in a cache.%s\n", c, label)
 	}
 	fmt.Fprintln(w)
-}
-
-func describeCeilings(c kernels.Ceilings) string {
-	return fmt.Sprintf("%.1f GB/s read and %.1f GFLOP/s math", c.Bytes/1e9, c.FLOPs/1e9)
-}
-
-// gauge measures the device's ceilings, if it can, and keeps in best the higher of each.
-func gauge(dev kernels.Device, t kernels.DType, best **kernels.Ceilings) error {
-	gauged, ok := dev.(kernels.Gauged)
-	if !ok {
-		return nil
-	}
-	c, err := gauged.Ceilings(t)
-	if err != nil {
-		return fmt.Errorf("measure the ceilings: %w", err)
-	}
-	if *best != nil {
-		c = kernels.Ceilings{Bytes: max(c.Bytes, (*best).Bytes), FLOPs: max(c.FLOPs, (*best).FLOPs)}
-	}
-	*best = &c
-	return nil
 }

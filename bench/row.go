@@ -44,6 +44,7 @@ type row struct {
 	Time   string `json:"time"`
 	Setup
 	DType              string              `json:"dtype"`
+	Quantization       string              `json:"quantization,omitempty"`
 	KVCacheDType       string              `json:"kv_cache_dtype"`
 	Device             string              `json:"device"`
 	DeviceName         string              `json:"device_name"`
@@ -73,7 +74,7 @@ type row struct {
 	DecodeRoofline  *roofline              `json:"decode_roofline,omitempty"`
 
 	ran      *profile
-	ceilings *kernels.Ceilings
+	ceilings *ceilings
 }
 
 // prefillKeys are absent from the row of a case with synthetic KV.
@@ -109,7 +110,7 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 		RunName: s.RunName, BatchSize: b.size(), InputLen: b.inputLen(), OutputLen: b.outputLen,
 
 		Format: "tacho-bench/1", Time: time.Now().UTC().Format(time.RFC3339), Setup: s.Setup,
-		DType: budget.DType.String(), KVCacheDType: budget.KVDType.String(),
+		DType: budget.DType.String(), Quantization: budget.Quantization(), KVCacheDType: budget.KVDType.String(),
 		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: 1,
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
 		Execution: "eager", Variants: p.variants,
@@ -142,13 +143,16 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 }
 
 // bound adds the least times that the ceilings allow, if there are any.
-func (r *row) bound(c *kernels.Ceilings) {
+func (r *row) bound(c *ceilings) {
 	if r.ceilings = c; c == nil {
 		return
 	}
 	r.Ceilings = map[string]jsonl.Float{"gb_per_s": jsonl.Float(c.Bytes / 1e9), "flop_per_s": jsonl.Float(c.FLOPs)}
-	prefill, _ := c.Floor(r.ran.prefill.cost)
-	decode, _ := c.Floor(r.ran.decode.cost)
+	if c.attention != c.FLOPs {
+		r.Ceilings["attention_flop_per_s"] = jsonl.Float(c.attention)
+	}
+	prefill, _ := c.floor(r.ran.prefill.cost)
+	decode, _ := c.floor(r.ran.decode.cost)
 	r.PrefillFloor, r.DecodeFloor = jsonl.Float(prefill), jsonl.Float(decode/float64(max(r.ran.decode.steps, 1)))
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"tacho/bench/internal/stats"
 	"tacho/engine"
-	"tacho/kernels"
 )
 
 // times are the seconds that one run of a case took.
@@ -35,7 +34,7 @@ type profile struct {
 type stage struct {
 	steps, rows int // rows of its last step, with padding
 	graph       bool
-	cost        kernels.Cost
+	cost        work
 }
 
 func (p *profile) add(step engine.StepInfo, decode bool) {
@@ -43,11 +42,12 @@ func (p *profile) add(step engine.StepInfo, decode bool) {
 	if decode {
 		s = &p.decode
 	}
-	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost.Plus(step.Cost)}
+	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost}
 	if p.variants == nil {
 		p.variants = map[string][]string{}
 	}
 	for _, span := range step.Spans {
+		s.cost = s.cost.plus(workOf(span.Op.Def.Name, span.Op.Cost(step.Batch)))
 		if name := span.Op.Def.Name; !slices.Contains(p.variants[name], span.Op.Variant) {
 			p.variants[name] = append(p.variants[name], span.Op.Variant)
 		}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -44,7 +45,7 @@ func printSummary(w io.Writer, rows []row) {
 		cells = append(cells, slices.Concat([]any{r.BatchSize, r.InputLen, r.OutputLen}, prefill, decode))
 	}
 	r := rows[len(rows)-1]
-	fmt.Fprintf(w, "\n%s, %s, on %s (%s); threads: %d, samples of each case: %d\n", r.Model, r.DType, r.Device, r.DeviceName, r.Threads, r.Repeat)
+	fmt.Fprintf(w, "\n%s, %s, on %s (%s); threads: %d, samples of each case: %d\n", r.Model, cmp.Or(r.Quantization, r.DType), r.Device, r.DeviceName, r.Threads, r.Repeat)
 	if r.Simulated {
 		fmt.Fprintln(w, "Every time and rate below is from the simulator, and says nothing of a GPU.")
 	}
@@ -52,7 +53,7 @@ func printSummary(w io.Writer, rows []row) {
 		fmt.Fprintln(w, "The KV cache is synthetic: no prefill ran.")
 	}
 	if r.ceilings != nil {
-		fmt.Fprintf(w, "A floor is the least time that the ceilings allow: %s.\n", describeCeilings(*r.ceilings))
+		fmt.Fprintf(w, "A floor is the least time that the ceilings allow: %v.\n", r.ceilings)
 	}
 	table.Print(w, []any{
 		"\nbatch", "\ninput", "\noutput", "prefill\nms", "\nspread", "\ntoken/s", "\nGFLOP/s", "floor\n/ time",

@@ -66,8 +66,8 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	if _, err := fmt.Fprintf(out, "max_total_num_tokens=%d\nWarmup ...\n", e.Budget.MaxTokens); err != nil {
 		return err
 	}
-	var ceilings *kernels.Ceilings // the best so far, since noise only lowers them
-	if err := gauge(e.Backend(), e.Budget.DType, &ceilings); err != nil {
+	ceilings, err := gauge(e, nil)
+	if err != nil {
 		return err
 	}
 	var warm *profile // of the next case, if it has just run
@@ -102,7 +102,7 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 			return fmt.Errorf("case %v: %w", b, err)
 		}
 		// The row is kept whatever becomes of these.
-		if err = gauge(e.Backend(), e.Budget.DType, &ceilings); err == nil {
+		if ceilings, err = gauge(e, ceilings); err == nil {
 			r.bound(ceilings)
 			err = s.profile(ctx, e, b, &r, out, warnings)
 		}

@@ -16,6 +16,9 @@ import (
 type Options struct {
 	DType   kernels.DType // of weights; by default bfloat16 if the checkpoint is, else float16
 	KVDType kernels.DType // by default DType
+	// MatrixType is that of the weights that are multiplied. It is DType, or
+	// [kernels.I8] to quantise them as they are loaded.
+	MatrixType kernels.DType
 
 	Context     int     // the longest sequence; by default the model's
 	PageSize    int     // tokens in a page of the KV cache; by default 16
@@ -41,6 +44,21 @@ type Options struct {
 	Observer kernels.Observer
 }
 
+// Quantization returns the name that SGLang gives to the MatrixType, or nothing if it is DType.
+func (o Options) Quantization() string {
+	if o.MatrixType == kernels.I8 {
+		return "w8a8_int8"
+	}
+	return ""
+}
+
+func (o Options) typeOf(t checkpoint.Tensor) kernels.DType {
+	if t.Cols == 0 || t.Table {
+		return o.DType
+	}
+	return o.MatrixType
+}
+
 // A Budget is how a model would use a device's memory.
 type Budget struct {
 	Options // with every default filled in; MaxTokens is zero if the weights do not fit
@@ -64,6 +82,9 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	}
 	o.DType = cmp.Or(o.DType, kernels.F16)
 	o.KVDType = cmp.Or(o.KVDType, o.DType)
+	if o.MatrixType = cmp.Or(o.MatrixType, o.DType); o.MatrixType != o.DType && o.MatrixType != kernels.I8 {
+		return Budget{}, fmt.Errorf("%v weights cannot be quantised to %v", o.DType, o.MatrixType)
+	}
 	o.Context = cmp.Or(o.Context, c.Context)
 	o.PageSize = cmp.Or(o.PageSize, 16)
 	o.MemFraction = cmp.Or(o.MemFraction, 0.88)
@@ -74,8 +95,8 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	_, tensors := model.Outline(c, o.DType)
 	for _, t := range tensors {
 		b.Parameters += int64(t.Len())
+		b.WeightBytes += int64(kernels.MatrixBytes(o.typeOf(t), t.Rows, max(t.Cols, 1)))
 	}
-	b.WeightBytes = b.Parameters * int64(o.DType.Size())
 
 	room := (b.share(dev) - b.WeightBytes) / b.KVBytesPerToken
 	b.Pages = max(int(min(room, math.MaxInt32))/o.PageSize-1, 0) // slots are int32, and page 0 is for padding
@@ -90,7 +111,7 @@ func (b Budget) share(dev kernels.Info) int64 { return int64(b.MemFraction * flo
 func (b Budget) tooLarge(dev kernels.Info) error {
 	return fmt.Errorf("the model does not fit in memory: its %v weights take %s and a KV page of %d tokens %s, "+
 		"but --mem-fraction-static %g of the %s available on %s is %s; raise that, or use a smaller model, --dtype or --page-size",
-		b.DType, size(b.WeightBytes), b.PageSize, size(b.KVBytesPerToken*int64(b.PageSize)),
+		b.MatrixType, size(b.WeightBytes), b.PageSize, size(b.KVBytesPerToken*int64(b.PageSize)),
 		b.MemFraction, size(dev.Memory), dev.Name, size(b.share(dev)))
 }
 

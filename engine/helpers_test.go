@@ -22,7 +22,7 @@ func must(t testing.TB, err error) {
 
 func device(t testing.TB, name string) kernels.Device {
 	t.Helper()
-	open := func() (kernels.Device, error) { return cpu.Open(cpu.Options{}) }
+	open := func() (kernels.Device, error) { return cpu.Open(cpu.Options{NoSelfCheck: true}) }
 	if name == "ref" {
 		open = func() (kernels.Device, error) { return ref.Open(ref.Options{}) }
 	}

@@ -30,7 +30,7 @@ func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, 
 		return nil, err
 	}
 	defer weights.Close()
-	l := &loader{ctx: ctx, dev: dev, weights: weights, dtype: e.Budget.DType}
+	l := &loader{ctx: ctx, dev: dev, weights: weights, typeOf: e.Budget.typeOf}
 	e.model, e.Unused = model.New(e.Config, l), weights.Unused
 	for i, kv := range e.kv {
 		e.kv[i] = kernels.KV{K: l.allocLike(kv.K), V: l.allocLike(kv.V)}
@@ -43,14 +43,15 @@ func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, 
 }
 
 // Fork returns an Engine that runs e's weights under other Options, such as a
-// changed copy of those in e's Budget. Only DType cannot change.
+// changed copy of those in e's Budget. Only the weights' types cannot change.
 //
 // The two share the memory of their activations, and that of their KV caches
 // if the layout is the same, so that where memory lies favours neither. They
 // may therefore be busy at once only with the same requests, step for step.
 func (e *Engine) Fork(o Options) (*Engine, error) {
-	if o.DType = cmp.Or(o.DType, e.Budget.DType); o.DType != e.Budget.DType {
-		return nil, fmt.Errorf("the weights are loaded as %v, so they cannot run as %v", e.Budget.DType, o.DType)
+	b := e.Budget
+	if o.DType, o.MatrixType = cmp.Or(o.DType, b.DType), cmp.Or(o.MatrixType, b.MatrixType); o.DType != b.DType || o.MatrixType != b.MatrixType {
+		return nil, fmt.Errorf("the weights are loaded as %v, so a fork cannot give them another type", b.MatrixType)
 	}
 	fork, _, err := outline(e.dev, e.Config, o)
 	if err == nil {
@@ -108,7 +109,7 @@ func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, nee
 	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}, misfits: map[string]string{}}
 	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
 	e.scheduler = scheduler.New(e.pool, scheduler.Limits{Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows})
-	e.model, needed = model.Outline(c, b.DType)
+	e.model, needed = model.OutlineAs(c, b.typeOf)
 	cache := kernels.NewTensor(0, b.KVDType, b.Pages+1, b.PageSize, c.KVHeads, c.HeadDim)
 	e.kv = slices.Repeat([]kernels.KV{{K: cache, V: cache}}, len(c.Layers))
 	e.output = kernels.NewTensor(0, kernels.I32, slices.Max(append([]int{min(b.MaxSeqs, b.Pages)}, b.DecodeBatches...)))
@@ -127,7 +128,7 @@ type loader struct {
 	ctx     context.Context
 	dev     kernels.Device
 	weights *checkpoint.Weights
-	dtype   kernels.DType
+	typeOf  func(checkpoint.Tensor) kernels.DType
 	err     error
 }
 
@@ -135,7 +136,7 @@ func (l *loader) Weight(parts ...checkpoint.Tensor) (w kernels.Weight) {
 	if l.err = cmp.Or(l.err, context.Cause(l.ctx)); l.err != nil {
 		return w
 	}
-	w, err := l.dev.LoadWeight(l.dtype, l.weights.Source(parts...))
+	w, err := l.dev.LoadWeight(l.typeOf(parts[0]), l.weights.Source(parts...))
 	if err = errors.Join(err, l.weights.Release()); err != nil {
 		l.err = fmt.Errorf("load %s: %w", parts[0].Name, err)
 	}

@@ -21,7 +21,7 @@ func (op Op) Cost(batch []Extent) Cost {
 	c := op.innerCost(batch)
 	for o, x := range op.Operands() {
 		if !o.Indexed {
-			c.Bytes += int64(x.Bytes())
+			c.Bytes += int64(MatrixBytes(x.Type, x.Shape[0], x.Len()/max(x.Shape[0], 1)))
 		}
 	}
 	return c

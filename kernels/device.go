@@ -66,6 +66,7 @@ type Reading struct {
 type Variant struct {
 	Name   string
 	Misfit string // why it cannot run the op at hand; empty if it can
+	Rounds DType  // if set, it rounds activations to this narrower type before it multiplies them
 }
 
 // Options tell [Device.Compile] how to run a program.

@@ -17,12 +17,15 @@ const (
 	BF16
 	I32
 	F64
+	// I8 is for weight matrices alone. Each row has a scale, and a product
+	// quantises the inputs too, in blocks of [QuantBlock].
+	I8
 )
 
 var dtypes = [...]struct {
 	name string
 	size int
-}{{"none", 0}, F32: {"float32", 4}, F16: {"float16", 2}, BF16: {"bfloat16", 2}, I32: {"int32", 4}, F64: {"float64", 8}}
+}{{"none", 0}, F32: {"float32", 4}, F16: {"float16", 2}, BF16: {"bfloat16", 2}, I32: {"int32", 4}, F64: {"float64", 8}, I8: {"int8", 1}}
 
 // String returns the name that PyTorch gives the type.
 func (t DType) String() string { return dtypes[t].name }
@@ -54,6 +57,10 @@ func Decode[F float32 | float64](dst []F, t DType, src []byte) {
 		for i := range dst {
 			dst[i] = F(math.Float64frombits(le.Uint64(src[8*i:])))
 		}
+	case I8:
+		for i := range dst {
+			dst[i] = F(int8(src[i]))
+		}
 	}
 }
 
@@ -80,6 +87,10 @@ func Encode[F float32 | float64](dst []byte, t DType, src []F) {
 	case F64:
 		for i, v := range src {
 			le.PutUint64(dst[8*i:], math.Float64bits(float64(v)))
+		}
+	case I8:
+		for i, v := range src {
+			dst[i] = byte(int8(v))
 		}
 	}
 }

@@ -1,6 +1,10 @@
 package kernels
 
-import "gonum.org/v1/gonum/floats"
+import (
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+)
 
 // A Linear maps k inputs to n outputs.
 type Linear struct {
@@ -23,6 +27,11 @@ var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 		inputs, sums := make([][]float64, rows), make([][]float64, rows)
 		for r := range rows {
 			inputs[r], sums[r] = x.row(r), make([]float64, n)
+			if w.Type == I8 {
+				for block := range slices.Chunk(inputs[r], QuantBlock) {
+					floats.Scale(float64(quantize(block)), block)
+				}
+			}
 		}
 		c.each(n, func(j int) {
 			weights := w.row(j)

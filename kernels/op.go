@@ -27,6 +27,7 @@ type Op struct {
 	Attr    []float64
 	Parts   []Op   // what a fused op stands for
 	Variant string // set by [Select]
+	Rounds  DType  // set by Select, from the Variant
 	Within  *Def   // set by Select: the kind of op that was recorded, which this is or is a part of
 }
 
@@ -141,7 +142,7 @@ func (op Op) bind() (dims, error) {
 			continue
 		case x.Rank() != len(o.Dims):
 			return nil, fmt.Errorf("%s is %v, but must have the dimensions %v", o.Name, x, o.Dims)
-		case o.Type == 0 && x.Type == I32:
+		case o.Type == 0 && (x.Type == I32 || x.Type == I8 && !o.Weight):
 			return nil, fmt.Errorf("%s is %v, but must be floating-point", o.Name, x)
 		case o.Type != 0 && x.Type != o.Type:
 			return nil, fmt.Errorf("%s is %v, but must be %v", o.Name, x, o.Type)

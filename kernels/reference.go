@@ -3,6 +3,8 @@ package kernels
 import (
 	"encoding/binary"
 
+	"gonum.org/v1/gonum/floats"
+
 	"tacho/kernels/internal/parallel"
 )
 
@@ -62,6 +64,11 @@ func (v view) from(index ...int) []byte {
 func (v view) row(index ...int) []float64 {
 	row := make([]float64, v.Shape[len(index)])
 	Decode(row, v.Type, v.from(index...))
+	if v.Type == I8 {
+		var scale [1]float64
+		Decode(scale[:], F32, v.mem[v.Len()+index[0]*F32.Size():])
+		floats.Scale(scale[0], row)
+	}
 	return row
 }
 

@@ -26,7 +26,8 @@ func Select(dev Device, ops []Op, forced map[string]string, preferred ...string)
 	var selected []Op
 	for _, op := range ops {
 		op.Within = op.Def
-		name, err := choose(dev, op, forced, preferred)
+		variants := dev.Variants(op)
+		name, err := choose(dev, op, variants, forced, preferred)
 		if err != nil {
 			return nil, fmt.Errorf("compile %v on %s: %w", op, dev.Info().Name, err)
 		}
@@ -45,17 +46,17 @@ func Select(dev Device, ops []Op, forced map[string]string, preferred ...string)
 			}
 			continue
 		}
-		op.Variant = name
+		op.Variant, op.Rounds = name, variants[slices.IndexFunc(variants, func(v Variant) bool { return v.Name == name })].Rounds
 		selected = append(selected, op)
 	}
 	return selected, nil
 }
 
-func choose(dev Device, op Op, forced map[string]string, preferred []string) (string, error) {
+func choose(dev Device, op Op, variants []Variant, forced map[string]string, preferred []string) (string, error) {
 	want, isForced := forced[op.Def.Name]
 	problem := "does not exist"
 	var fit, misfits []string
-	for _, v := range dev.Variants(op) {
+	for _, v := range variants {
 		if v.Misfit == "" {
 			fit = append(fit, v.Name)
 			continue
@@ -90,7 +91,15 @@ func choose(dev Device, op Op, forced map[string]string, preferred []string) (st
 	case allForced && all != Unfused:
 		return fallback, nil
 	}
-	return fit[0], nil
+	if i := slices.IndexFunc(fit, func(name string) bool { return !isFile(dev, name) }); i >= 0 {
+		return fit[i], nil
+	}
+	return "", fmt.Errorf("no built-in variant fits %v: %s", op.Out, strings.Join(misfits, "; "))
+}
+
+func isFile(dev Device, variant string) bool {
+	ext, ok := dev.(Extensible)
+	return ok && slices.ContainsFunc(ext.Files(), func(f File) bool { return f.Variant == variant })
 }
 
 func hasPart(op Op, such func(Op) bool) bool {

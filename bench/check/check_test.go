@@ -37,7 +37,7 @@ func TestFixturesMatchTransformers(t *testing.T) {
 			for _, name := range []string{"ref", "ref rounded", "cpu", "cpu plain", "cpu portable", "cpu unfused"} {
 				t.Run(filepath.Base(folder)+"/"+dtype.String()+"/"+name, func(t *testing.T) {
 					o := engine.Options{DType: dtype}
-					open := func() (kernels.Device, error) { return cpu.Open(cpu.Options{}) }
+					open := func() (kernels.Device, error) { return cpu.Open(cpu.Options{NoSelfCheck: true}) }
 					switch device, variant, _ := strings.Cut(name, " "); {
 					case name == "ref rounded":
 						open = func() (kernels.Device, error) { return ref.Open(ref.Options{Round: dtype}) }

@@ -24,10 +24,10 @@ var stageNames = [...]string{"prefill", "extend", "decode"}
 
 // A stage gathers the rows of prefill, extend or decode.
 type stage struct {
-	rowErrors     []float64
-	worst         string // where the largest of them is
-	maxAbs, maxKL float64
-	agree         int // rows with the same most likely token
+	rowErrors            []float64
+	worst                string // where the largest of them is
+	maxAbs, maxKL, sumKL float64
+	agree                int // rows with the same most likely token
 }
 
 // Compare measures got against want, which are the same sequences at the same
@@ -86,7 +86,7 @@ func (s *stage) add(got, want []float64) {
 		kl += math.Exp(logP) * (logP - logQ)
 		s.maxAbs = max(s.maxAbs, math.Abs(got[i]-want[i]))
 	}
-	s.maxKL = max(s.maxKL, kl)
+	s.maxKL, s.sumKL = max(s.maxKL, kl), s.sumKL+kl
 	if floats.MaxIdx(got) == floats.MaxIdx(want) {
 		s.agree++
 	}
@@ -100,6 +100,17 @@ func (r *Report) MedianRowError() float64 {
 // MaxAbsError returns the largest difference in any logit.
 func (r *Report) MaxAbsError() float64 {
 	return max(r.stages[0].maxAbs, r.stages[1].maxAbs, r.stages[2].maxAbs)
+}
+
+// Distance sums up all stages in words, with no verdict.
+func (r *Report) Distance() string {
+	var all stage
+	for _, s := range r.stages {
+		all = stage{rowErrors: append(all.rowErrors, s.rowErrors...), maxKL: max(all.maxKL, s.maxKL), sumKL: all.sumKL + s.sumKL, agree: all.agree + s.agree}
+	}
+	n := len(all.rowErrors)
+	return fmt.Sprintf("a mean KL divergence of %.2g (at most %.2g), top-1 agreement in %d of %d rows (%.1f%%), and a median row error of %.2g",
+		all.sumKL/float64(n), all.maxKL, all.agree, n, 100*float64(all.agree)/float64(n), r.MedianRowError())
 }
 
 // Failure says which limit was passed first, or nothing if none was.

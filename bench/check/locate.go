@@ -105,7 +105,7 @@ func (s *search) Around(op kernels.Op, run func() error) error {
 	if err != nil {
 		return err
 	}
-	v, err := before.Judge(got)
+	v, err := before.Judge(got, op)
 	if op.Def.Name == "gather" {
 		s.logitRows = before.Ints("index")
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"tacho/bench/internal/stats"
+	"tacho/engine"
 	"tacho/kernels"
 )
 
@@ -16,14 +17,28 @@ type Tolerance struct {
 	basis  string
 }
 
+// Narrowest returns the least precise type of some runs.
+func Narrowest(runs ...engine.Budget) kernels.DType {
+	var types []kernels.DType
+	for _, b := range runs {
+		types = append(types, b.DType, b.KVDType, b.MatrixType)
+	}
+	for _, t := range []kernels.DType{kernels.I8, kernels.BF16, kernels.F16} {
+		if slices.Contains(types, t) {
+			return t
+		}
+	}
+	return kernels.F32
+}
+
 // NewTolerance returns the tolerance of a run whose narrowest type is t.
 //
-// In float32 the yardstick bounds every row. In 16 bits it is the median row
+// In float32 the yardstick bounds every row. In narrower types it is the median row
 // error that the type itself causes, and the bounds are multiples of it. basis
 // says where it comes from. A zero yardstick stands for the type's default.
 func NewTolerance(t kernels.DType, yardstick float64, basis string) Tolerance {
 	if yardstick == 0 {
-		yardstick = map[kernels.DType]float64{kernels.F32: 1e-3, kernels.BF16: 0.02, kernels.F16: 0.0025}[t]
+		yardstick = map[kernels.DType]float64{kernels.F32: 1e-3, kernels.BF16: 0.02, kernels.F16: 0.0025, kernels.I8: 0.08}[t]
 		basis = fmt.Sprintf("the default for %v", t)
 	}
 	if t == kernels.F32 {

@@ -94,7 +94,7 @@ func TestAKernelFileMustRun(t *testing.T) {
 		t.Errorf("the row is %v", row)
 	}
 	u.run(1, bench+"k.c --output-len 1").says("k.c never ran: no step had its ops")
-	u.write("k.c", strings.Replace(text, "if (dim % LANES)", "if (dim)", 1))
+	u.write("k.c", strings.Replace(text, "if (dim % SPAN)", "if (dim)", 1))
 	u.run(1, bench+"k.c").says("k.c never ran: for attn_decode at rows=1", "needs a head size")
 	u.write("k.cu", "")
 	u.refuses(1, bench+"k.cu", "--device cuda")

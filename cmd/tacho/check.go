@@ -52,12 +52,12 @@ func (f *checkFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if f.reference == "" {
-		return f.againstRef(ctx, m)
-	}
 	r, err := f.readReference(m)
 	if err != nil {
 		return err
+	}
+	if f.reference == "" || f.quantization != "" {
+		return f.againstRef(ctx, m, r.Sequences)
 	}
 	m.batchOf(len(r.Sequences))
 	return m.run(ctx, func(e *engine.Engine) error {
@@ -69,11 +69,14 @@ func (f *checkFlags) run(ctx context.Context) error {
 	})
 }
 
-// againstRef loads the model up to four times, each after the last is unloaded.
-func (f *checkFlags) againstRef(ctx context.Context, m model) error {
-	seqs, err := f.sequences(ctx, m)
-	if err != nil {
-		return err
+// againstRef loads the model up to five times, each after the last is unloaded.
+// A quantised run may have a reference file's sequences, to measure its cost against.
+func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Sequence) (err error) {
+	seqs := inFile
+	if seqs == nil {
+		if seqs, err = f.sequences(ctx, m); err != nil {
+			return err
+		}
 	}
 	m.batchOf(len(seqs))
 	var got []check.Sequence
@@ -87,12 +90,12 @@ func (f *checkFlags) againstRef(ctx context.Context, m model) error {
 		return err
 	}
 
-	onRef := func(round, kv kernels.DType) (done []check.Sequence, err error) {
+	onRef := func(matrices, round, kv kernels.DType) (done []check.Sequence, err error) {
 		dev, err := ref.Open(ref.Options{Threads: f.threads, Round: round})
 		if err != nil {
 			return nil, err
 		}
-		o := engine.Options{DType: budget.DType, KVDType: kv, Context: budget.Context, MemFraction: budget.MemFraction, MaxSeqs: len(got)}
+		o := engine.Options{DType: budget.DType, MatrixType: matrices, KVDType: kv, Context: budget.Context, MemFraction: budget.MemFraction, MaxSeqs: len(got)}
 		err = m.runOn(ctx, dev, o, func(e *engine.Engine) (err error) {
 			done, err = check.RunWhole(ctx, e, got)
 			return err
@@ -100,14 +103,28 @@ func (f *checkFlags) againstRef(ctx context.Context, m model) error {
 		return done, err
 	}
 	f.log.infof("running the reference in float64")
-	want, err := onRef(kernels.F64, kernels.F64)
+	want, err := onRef(budget.MatrixType, kernels.F64, kernels.F64)
 	if err != nil {
 		return err
 	}
-	t, yardstick := narrowest(budget), 0.0
+	if f.quantization != "" {
+		exact, source := inFile, f.reference
+		if exact == nil {
+			f.log.infof("running the reference without quantisation")
+			if exact, err = onRef(budget.DType, kernels.F64, kernels.F64); err != nil {
+				return err
+			}
+			source = "ref without it"
+		}
+		fmt.Printf("What %s costs, against %s: %s. That is no part of the verdict.\n", f.quantization, source, check.Compare(got, exact, f.cut, check.Tolerance{}).Distance())
+	}
+	t, yardstick := check.Narrowest(budget), 0.0
+	if t == kernels.I8 { // any rounding moves some inputs by a step, and so shows what that does
+		t = kernels.BF16
+	}
 	if t != kernels.F32 && f.tolerance == 0 {
 		f.log.infof("running the reference rounded to %v", t)
-		rounded, err := onRef(t, budget.KVDType)
+		rounded, err := onRef(budget.MatrixType, t, budget.KVDType)
 		if err != nil {
 			return err
 		}
@@ -118,7 +135,11 @@ func (f *checkFlags) againstRef(ctx context.Context, m model) error {
 			fmt.Printf("On these inputs ref rounded to %v is itself outside the tolerance: %s.\n", t, own)
 		}
 	}
-	fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
+	if f.quantization != "" {
+		fmt.Printf("%s in %v against ref in float64, both with %s\n", device, budget.DType, f.quantization)
+	} else {
+		fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
+	}
 	tolerance := f.toleranceOf(t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
 	return f.conclude(ctx, comparison{got, want, tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
 }

@@ -26,7 +26,7 @@ type gpuFlags struct {
 
 var gpuFlagNames = []string{
 	"base-gpu-id", "disable-cuda-graph", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding",
-	"disable-dependent-launch", "sync-each-op", "skip-self-check",
+	"disable-dependent-launch", "sync-each-op",
 }
 
 func (g *gpuFlags) addSGLangs(flags *pflag.FlagSet) {
@@ -40,7 +40,7 @@ func (g *gpuFlags) addOurs(flags *pflag.FlagSet) {
 	flags.BoolVar(&g.noPadding, "disable-cuda-graph-padding", false, "give each batch size a graph of its own")
 	flags.BoolVar(&g.NoDependentLaunch, "disable-dependent-launch", false, "never let a kernel start before the last has ended")
 	flags.BoolVar(&g.SyncOps, "sync-each-op", false, "wait after each op, so that a fault names it; implies no graphs and no overlap")
-	flags.BoolVar(&g.NoSelfCheck, "skip-self-check", false, "trust variants that have not yet run on this GPU")
+	flags.BoolVar(&g.NoSelfCheck, "skip-self-check", false, "trust variants that have not yet matched the reference on this hardware")
 }
 
 // buckets returns the batch sizes that have graphs, when batches have at most maxSeqs sequences.
@@ -78,9 +78,10 @@ func (f *engineFlags) openDevice() (kernels.Device, error) {
 	}
 	f.ignore("the run is not on a GPU", gpuFlagNames...)
 	if f.device == "ref" {
+		f.ignore("ref is the reference", "skip-self-check")
 		return ref.Open(ref.Options{Threads: f.threads})
 	}
-	return cpu.Open(cpu.Options{Threads: f.threads})
+	return cpu.Open(cpu.Options{Threads: f.threads, NoSelfCheck: f.gpu.NoSelfCheck, Warnings: os.Stderr})
 }
 
 func (f *engineFlags) openGPU() (kernels.Device, error) {
@@ -92,6 +93,9 @@ func (f *engineFlags) openGPU() (kernels.Device, error) {
 	dev, err := cuda.Open(g.Options)
 	if err != nil {
 		return nil, err
+	}
+	if f.quantization != "" {
+		return nil, errors.Join(usagef("--quantization %s is not supported on CUDA", f.quantization), dev.Close())
 	}
 	if g.noGraphs || g.SyncOps {
 		f.ignore("there are no graphs", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")

@@ -71,6 +71,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	if f.whyNoGPU != nil {
 		all = append(all, fact{"cuda", f.whyNoGPU.Error()})
 	}
+	f.ignore("info runs no kernel", "kernel", "kernel-file")
 	if f.model == "" {
 		return append(all, fact{"built_in_shapes", checkpoint.BuiltInIDs()}), f.settle()
 	}

@@ -69,7 +69,7 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 			m.log.infof("%v", m.whyNoGPU)
 		}
 		m.log.infof("loaded %s in %.1f s: %s of %v weights", m.model, time.Since(start).Seconds(),
-			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.DType)
+			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType)
 		if asked := m.options.MaxTokens; asked > e.Budget.MaxTokens {
 			m.log.warnf("--max-total-tokens is %d, but the memory holds only %d", asked, e.Budget.MaxTokens)
 		}

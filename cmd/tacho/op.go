@@ -125,7 +125,7 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 			"json-model-override-args", "context-length", "kv-cache-dtype", "mem-fraction-static", "max-total-tokens", "max-running-requests",
 			"page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
 		if !f.wantsCases() {
-			f.ignore("a saved op has its own types", "dtype")
+			f.ignore("a saved op has its own types", "dtype", "quantization")
 		}
 		return model{}, f.settle()
 	}
@@ -149,7 +149,7 @@ func opListCommand() *cobra.Command {
 			if w.List(); f.model != "" || !f.wantsCases() {
 				return nil
 			}
-			return w.ListCases(cmp.Or(f.options.DType, kernels.BF16))
+			return w.ListCases(cmp.Or(f.options.MatrixType, f.options.DType, kernels.BF16))
 		})
 }
 
@@ -162,10 +162,13 @@ func opCheckCommand() *cobra.Command {
 		},
 		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
 			types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
-			if !f.wantsCases() {
+			switch t := cmp.Or(f.options.MatrixType, f.options.DType); {
+			case !f.wantsCases():
 				types = nil
-			} else if f.options.DType != 0 {
-				types = []kernels.DType{f.options.DType}
+			case t != 0:
+				types = []kernels.DType{t}
+			case w.Device.Info().Name != "cuda":
+				types = append(types, kernels.I8)
 			}
 			verdict, passed := w.Check(ctx, types...)
 			printKernelFiles(os.Stdout, w.Device)
@@ -198,7 +201,7 @@ func opBenchCommand() *cobra.Command {
 			if timing.Eager, timing.GoFormat = f.gpu.noGraphs || f.gpu.SyncOps, format == "go"; timing.GoFormat {
 				files, timing.Setup = commented{os.Stdout}, []string{"# commit " + bench.ThisBuild().Commit}
 				if f.model != "" {
-					timing.Setup = append(timing.Setup, "model: "+f.model, fmt.Sprint("dtype: ", f.options.DType),
+					timing.Setup = append(timing.Setup, "model: "+f.model, fmt.Sprint("dtype: ", cmp.Or(f.options.MatrixType, f.options.DType)),
 						fmt.Sprint("kv-dtype: ", cmp.Or(f.options.KVDType, f.options.DType)))
 				}
 			}

@@ -46,14 +46,6 @@ func (v verdictFlags) readReference(m model) (*check.Reference, error) {
 	return r, nil
 }
 
-// narrowest returns the least precise of a run's types.
-func narrowest(b engine.Budget) kernels.DType {
-	if b.DType == kernels.F32 || b.KVDType == kernels.BF16 {
-		return b.KVDType
-	}
-	return b.DType
-}
-
 // A comparison is some logits, and those that they should be.
 type comparison struct {
 	got, want []check.Sequence
@@ -67,7 +59,7 @@ func (v verdictFlags) runAgainst(ctx context.Context, e *engine.Engine, r *check
 		return comparison{}, err
 	}
 	fmt.Printf("%s in %v against %s (%s)\n", e.Device().Name, e.Budget.DType, v.reference, cmp.Or(r.Source, "no source given"))
-	return comparison{got, r.Sequences, v.toleranceOf(narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")}, nil
+	return comparison{got, r.Sequences, v.toleranceOf(check.Narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")}, nil
 }
 
 // toleranceOf returns the tolerance of a run in type t. The yardstick is for 16 bits, and zero if there is none.

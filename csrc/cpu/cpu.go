@@ -25,6 +25,11 @@ import (
 // PanelRows is the number of a weight's rows that are packed together.
 const PanelRows = int(C.PANEL)
 
+// PanelBytes returns the size of a panel of rows with k values each.
+func PanelBytes(dtype int64, k int) int {
+	return int(C.tacho_panel_bytes(C.int64_t(dtype), C.int64_t(k)))
+}
+
 // These describe the variants "read_ceiling" and "multiply_ceiling".
 const (
 	CeilingJobBytes = int(C.CEILING_JOB_BYTES)
@@ -60,17 +65,26 @@ var variants = sync.OnceValue(func() map[string][]Variant {
 		byOp[v.Op] = append(byOp[v.Op], v)
 	}
 	for _, list := range byOp {
-		slices.SortFunc(list, func(a, b Variant) int { return cmp.Or(cmp.Compare(b.c.tier, a.c.tier), cmp.Compare(a.Name, b.Name)) })
+		slices.SortFunc(list, func(a, b Variant) int {
+			return cmp.Or(cmp.Compare(C.tacho_rank(b.c), C.tacho_rank(a.c)), cmp.Compare(a.Name, b.Name))
+		})
 	}
 	return byOp
 })
 
 // Misfit says why v cannot run an op with these arguments here, or nothing if it can.
-func (v Variant) Misfit(args []byte) string { return v.MisfitOn(1, args) }
+func (v Variant) Misfit(args []byte) string { return v.Plan(1, args).Misfit }
 
-// MisfitOn is like Misfit, for that many threads.
-func (v Variant) MisfitOn(threads int, args []byte) string {
-	return C.GoString(C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads)).misfit)
+// A Plan is what a Variant says of an op.
+type Plan struct {
+	Misfit string
+	Rounds int64 // the type that it rounds activations to, or zero
+}
+
+// Plan asks v how it would run an op on that many threads.
+func (v Variant) Plan(threads int, args []byte) Plan {
+	plan := C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads))
+	return Plan{C.GoString(plan.misfit), int64(plan.rounds)}
 }
 
 // A Pool is the threads that run Programs, one at a time.

@@ -18,11 +18,15 @@ typedef struct {
   int threads;
   float *shared;  // scratch that the op's jobs share, aligned to 64 bytes
   float *local;   // scratch of this thread, likewise
+  bool first;     // of this thread's jobs in the phase; if not, local is as the last left it
 } Job;
 
 typedef struct {
   void (*run)(const Job *);
   int64_t jobs;
+  // Optional. While a job waits for the earlier phases this is called with turns from 0, until it
+  // returns false, to prefetch a little each time. It must read nothing that the step writes.
+  bool (*warm)(const Job *, int64_t turn);
 } Phase;
 
 enum { MAX_PHASES = 2 };
@@ -31,10 +35,20 @@ typedef struct {
   const char *misfit;  // why the variant cannot run the op, such as "needs float32 rows"
   Phase phases[MAX_PHASES];
   int64_t shared_floats, local_floats;
+  int64_t rounds;  // BF16 if it rounds activations to that before it multiplies them
 } Plan;
 
 // What a variant needs of the processor. Of those that fit, the last is the default.
-typedef enum { TIER_PLAIN, TIER_PORTABLE, TIER_AVX2, TIER_AVX512 } Tier;
+typedef enum {
+  TIER_PLAIN,
+  TIER_PORTABLE,
+  TIER_AVX2,
+  TIER_AVX512,
+  TIER_AVX512_BF16,
+  TIER_AVX512_VNNI,
+  TIER_NEON,
+  TIER_NEON_DOT,
+} Tier;
 
 typedef struct Variant {
   const char *op, *name;
@@ -74,7 +88,7 @@ void tacho_register(Variant *);
 // For tuned_ceilings.h. The amount is of bytes, a multiple of CEILING_JOB_BYTES, or of FLOPs.
 typedef struct {
   const void *data;
-  int64_t amount, way;
+  int64_t amount, way;  // of reading, or the weights' type
 } CeilingArgs;
 enum { CEILING_JOB_BYTES = 1 << 20, CEILING_READ_WAYS = 3 };
 

@@ -22,8 +22,8 @@ import (
 //go:embed *.c *.h
 var Sources embed.FS
 
-// Flags are those that the built-in variants are compiled with.
-const Flags = "-O2 -g -fPIC -std=gnu11 -Wall -fno-strict-aliasing"
+// Flags are those that the built-in variants are compiled with, but for less debugging information.
+const Flags = "-O2 -g1 -fPIC -std=gnu11 -Wall -fno-strict-aliasing"
 
 // Load returns the variants of a shared library that holds variants.c. It stays loaded for good.
 func Load(path string) ([]Variant, error) {

@@ -1,16 +1,32 @@
 // Whether a variant can run an op on this processor, and how.
 #include "runtime.h"
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
 static const char *lacking(Tier tier) {
-#ifdef __x86_64__
+#if defined __x86_64__
+#define HAS __builtin_cpu_supports
   // Every processor with AVX2 and FMA has F16C too.
-  if (tier >= TIER_AVX2 && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")))
-    return "needs a processor with AVX2 and FMA";
-  if (tier >= TIER_AVX512 && !(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")))
+  if (tier >= TIER_AVX2 && !(HAS("avx2") && HAS("fma"))) return "needs a processor with AVX2 and FMA";
+  if (tier >= TIER_AVX512 && !(HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq")))
     return "needs a processor with AVX-512 F, VL, BW and DQ";
+  if (tier == TIER_AVX512_BF16 && !HAS("avx512bf16")) return "needs a processor with AVX-512 BF16";
+  if (tier == TIER_AVX512_VNNI && !HAS("avx512vnni")) return "needs a processor with AVX-512 VNNI";
+#elif defined __aarch64__
+  if (tier == TIER_NEON_DOT && !(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
+    return "needs a processor with NEON's dot products";
 #endif
   return 0;
+}
+
+int tacho_rank(const Variant *v) {
+#ifdef __x86_64__
+  // These products round their inputs, and only on AMD's processors are they known to pay for that.
+  if (v->tier == TIER_AVX512_BF16 && !__builtin_cpu_is("amd")) return 2 * TIER_AVX512 - 1;
+#endif
+  return 2 * v->tier;
 }
 
 typedef struct {

@@ -4,6 +4,7 @@
 // next number, waits until every job of the earlier phases is done, and runs
 // it. Two counters are all that threads share, and nobody waits for a thread
 // that holds no job, so one that wakes late or loses its core costs little.
+// A thread that waits knows its next job, and prefetches for it.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
@@ -99,14 +100,17 @@ static void run_job(Program *p, const Stage *s, const Job *job) {
 
 static void work(Worker *me, Program *p) {
   Pool *pool = me->pool;
-  const Stage *s = p->from;
-  for (int64_t number; (number = pool->drawn++) < p->until;) {
+  const Stage *s = p->from, *before = 0;
+  for (int64_t number; (number = pool->drawn++) < p->until; before = s) {
     while (number >= s->end) s++;
+    Job job = {p->ops[s->op].args, number - s->first, s->phase.jobs, p->threads,
+               pool->shared.data,  me->local.data,    s != before};
+    if (s->phase.warm) {
+      for (int64_t turn = 0; pool->done < s->first && s->phase.warm(&job, turn); turn++) continue;
+    }
     await_done(pool, s->first);
     if (p->timed && !number) p->begin_nanos = nanos() - p->start_nanos;
-    run_job(p, s,
-            &(Job){p->ops[s->op].args, number - s->first, s->phase.jobs, p->threads, pool->shared.data,
-                   me->local.data});
+    run_job(p, s, &job);
     if (++pool->done == s->end && p->timed && s->ends_op) p->ops[s->op].end_nanos = nanos() - p->start_nanos;
   }
 }

@@ -6,6 +6,9 @@
 // Every variant, as a list.
 const Variant *tacho_variants(void);
 
+// Of the variants that fit an op, that of the highest rank is the default.
+int tacho_rank(const Variant *);
+
 // The variant's plan for an op, or why it has none on this processor.
 Plan tacho_plan(const Variant *, const void *args, int threads);
 
@@ -16,6 +19,7 @@ extern const int tacho_fault_signals[FAULT_SIGNALS];
 
 // Packs up to PANEL rows of k values into one panel of a weight, which must hold zeros.
 void tacho_pack(void *panel, int64_t type, const float *values, int64_t rows, int64_t k);
+int64_t tacho_panel_bytes(int64_t type, int64_t k);
 
 typedef struct Pool Pool;
 typedef struct Program Program;

@@ -31,7 +31,7 @@ INLINE uint16_t to_bf16(float x) {
   return isnan(x) ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16;
 }
 
-INLINE int64_t size_of(int64_t type) { return type == F16 || type == BF16 ? 2 : 4; }
+INLINE int64_t size_of(int64_t type) { return type == I8 ? 1 : type == F16 || type == BF16 ? 2 : 4; }
 
 INLINE float get(const Tensor *t, int64_t i) {
   if (t->type == F32) return ((const float *)t->data)[i];
@@ -65,19 +65,77 @@ INLINE int64_t slot_of(const AttnArgs *a, int64_t seq, int64_t position) {
   return get_int(&a->page_table, get_int(&a->page_starts, seq) + p / page_size) * page_size + p % page_size;
 }
 
+// The offsets of one KV head at n positions of a sequence. Those past `last` repeat it.
+INLINE void heads_of(int64_t *at, const AttnArgs *a, int64_t seq, int64_t head, int64_t from, int64_t n,
+                     int64_t last) {
+  uint32_t page_size = a->k_cache.shape[1], step = a->k_cache.stride[1];
+  int64_t i = 0;
+  for (int64_t count = min(n, max(last + 1 - from, 1)); i < count;) {
+    uint32_t position = min(from + i, last);
+    int64_t next = slot_at(&a->k_cache, slot_of(a, seq, position), head);
+    for (int64_t end = min(count, i + page_size - position % page_size); i < end; next += step)
+      at[i++] = next;
+  }
+  for (; i < n; i++) at[i] = at[i - 1];
+}
+
 // The first position that a query at `position` sees.
 INLINE int64_t window_start(const AttnArgs *a, int64_t position) {
   return a->window ? max(0, position + 1 - (int64_t)a->window) : 0;
 }
 
-// A weight matrix [n, k] is packed in panels of 16 rows, so that one load gives
-// an input's weight in several outputs. Zeros pad n to 16 and k to 2.
+// A weight matrix [n, k] is packed in panels of 16 rows. One load gives each row
+// a 32-bit lane, with the weights of one, two or four inputs in it. Zeros pad n
+// to 16, and k to 2 or 4.
 //
-//   float32, float16   [n/16][k][16]
-//   bfloat16           [n/16][k/2][16][2]    a shift and a mask unpack a pair
-enum { PANEL = 16 };
+//   float32, float16   [n/16] of [k][16]
+//   bfloat16           [n/16] of [k/2][16][2]
+//   int8               [n/16] of 16 float32 scales, then [k/4][16][4]
+enum { PANEL = 16, SCALE_BYTES = PANEL * sizeof(float) };
 
-INLINE int64_t weight_at(const Tensor *w, int64_t row, int64_t k) {
-  int64_t panel = row / PANEL * PANEL * round_up(w->shape[1], 2), lane = row % PANEL;
-  return panel + (w->type == BF16 ? (k - k % 2) * PANEL + 2 * lane + k % 2 : k * PANEL + lane);
+INLINE int64_t inputs_in_word(int64_t type) { return type == I8 ? 4 : type == BF16 ? 2 : 1; }
+
+INLINE int64_t panel_bytes(int64_t type, int64_t k) {
+  return type == I8 ? SCALE_BYTES + PANEL * round_up(k, 4) : PANEL * round_up(k, 2) * size_of(type);
 }
+
+INLINE char *panel_of(const Tensor *w, int64_t row) {
+  return (char *)w->data + row / PANEL * panel_bytes(w->type, w->shape[1]);
+}
+
+// The offset of a weight from the start of w, in elements.
+INLINE int64_t weight_at(const Tensor *w, int64_t row, int64_t k) {
+  int64_t n = inputs_in_word(w->type), within = (k - k % n) * PANEL + row % PANEL * n + k % n;
+  return row / PANEL * panel_bytes(w->type, w->shape[1]) / size_of(w->type) +
+         (w->type == I8 ? SCALE_BYTES : 0) + within;
+}
+
+INLINE float *scale_of(const Tensor *w, int64_t row) { return (float *)panel_of(w, row) + row % PANEL; }
+
+INLINE float weight_of(const Tensor *w, int64_t row, int64_t k) {
+  int64_t at = weight_at(w, row, k);
+  return w->type == I8 ? ((const int8_t *)w->data)[at] * *scale_of(w, row) : get(w, at);
+}
+
+// Before they meet int8 weights, inputs are quantised in blocks of this many: kernels.QuantBlock.
+enum { QUANT_BLOCK = 128 };
+
+// Turns some values into integers within ±127, as kernels.Quantize does.
+typedef struct {
+  float scale, inverse;  // the scale is NaN if a value is not finite
+} Quantizer;
+
+INLINE Quantizer quantizer_for(float largest) {
+  return (Quantizer){largest / 127, largest > 1e-30f ? 127 / largest : 0};
+}
+
+INLINE Quantizer quantizer(const float *values, int64_t n) {
+  float largest = 0;
+  for (int64_t i = 0; i < n; i++) {
+    if (!isfinite(values[i])) return quantizer_for(NAN);
+    largest = fabsf(values[i]) > largest ? fabsf(values[i]) : largest;
+  }
+  return quantizer_for(largest);
+}
+
+INLINE int quantize(Quantizer q, float x) { return q.inverse ? rintf(x * q.inverse) : 0; }

@@ -4,155 +4,291 @@
 //   k_cache, v_cache  [pages, page_size, kv_heads, dim]
 //
 // Mapping:   a job takes one slice of a sequence's context and all its heads,
-//            so that it reads whole slots, and a group of query heads shares
-//            each load. A second phase merges the slices.
+//            so that it reads whole slots, while it prefetches the next tile
+//            of them. A team of up to four query heads shares each load, and
+//            their scores take turns along the lanes. A second phase merges
+//            the slices.
 // Bound:     memory.
-// Numerics:  float32, merged in a fixed order. The slices depend on the batch
-//            size and the number of threads. No slot past a sequence's end is read.
-// Limits:    a head is a whole number of vectors.
+// Numerics:  float32, merged in a fixed order. A unit with dots of bfloat16
+//            rounds the queries and the weights to that. The slices depend on
+//            the batch size and the number of threads. No slot past a
+//            sequence's end is read.
+// Limits:    a head is an even number of vectors.
 // Reference: kernels/attention.go
 #pragma once
 
 #include <float.h>
 
-#include "vec.h"
+#include "dot.h"
 
-enum { SLICE_TILE = 32, TILE_VECTORS = SLICE_TILE / LANES };
+enum { SLICE_TILE = 32, TEAM = 4, SPAN = 2 * LANES };
 
-// One head's result over one slice, before the division by its total weight.
+// A team of three has the lanes of four.
+INLINE int places(int team) { return team == 3 ? 4 : team; }
+
+// A team's result over one slice, before the division by its total weight.
 typedef struct {
-  vec total;  // to be summed across its lanes
-  float top;
-  vec sum[];  // [dim]
+  vec top, total;  // lane i is for head i % places; those of total are still to be summed
+  vec sum[];       // [team][dim], in the order that load_span gives
 } Partial;
 
 INLINE int64_t partial_floats(const AttnArgs *a) { return sizeof(Partial) / sizeof(float) + a->q.shape[2]; }
 
-INLINE Partial *partial_of(const AttnArgs *a, const Job *job, int64_t slice, int64_t head) {
-  return (Partial *)(job->shared + (slice * a->q.shape[1] + head) * partial_floats(a));
+INLINE Partial *partial_of(const AttnArgs *a, const Job *job, int64_t slice, int64_t first_head) {
+  return (Partial *)(job->shared + (slice * a->q.shape[1] + first_head) * partial_floats(a));
 }
 
-// Converts one head of a tile's slots, and prefetches it for the next tile's.
-INLINE void unpack_slots(float *tile, const Tensor *cache, const int64_t *slots, int64_t kv_head,
-                         int64_t dim) {
-  int64_t size = size_of(cache->type);
-  for (int j = 0; j < SLICE_TILE; j++) {
-    const char *next = (const char *)cache->data + slot_at(cache, slots[SLICE_TILE + j], kv_head) * size;
-    for (int64_t i = 0; i < dim * size; i += 64) __builtin_prefetch(next + i, 0, 2);
-    unpack(tile + j * dim, cache, slot_at(cache, slots[j], kv_head), dim);
-  }
+INLINE int team_from(const AttnArgs *a, int64_t head) {
+  uint32_t group = a->q.shape[1] / a->k_cache.shape[2];
+  return min(TEAM, group - (uint32_t)head % group);
 }
 
-// Weighs a tile's first n keys for one query, and returns what its sum so far must be scaled by.
-INLINE float weigh_keys(float *weights, Partial *p, const float *q, const float *keys, int64_t n,
-                        int64_t dim) {
-  vec scores[TILE_VECTORS], top = splat(p->top);
-  for (int v = 0; v < TILE_VECTORS; v++, keys += LANES * dim) {
-    vec products[LANES];
-    UNROLL for (int j = 0; j < LANES; j++) products[j] = splat(0);
-    for (int64_t d = 0; d < dim; d += LANES) {
-      UNROLL for (int j = 0; j < LANES; j++) products[j] += load(q + d) * load(keys + j * dim + d);
+// One KV head of a tile's keys or values.
+typedef struct {
+  const char *head;
+  const int64_t *at;  // the offsets of this tile's slots, then of the next tile's
+  int64_t dim;
+} Tile;
+
+// Returns where a key's span from element d on lies, and prefetches that of the next tile.
+INLINE const char *span_of(int type, Tile t, int key, int64_t d) {
+  const char *head = t.head + d * size_of(type);
+  prefetch(head + t.at[SLICE_TILE + key] * size_of(type), SPAN * size_of(type));
+  return head + t.at[key] * size_of(type);
+}
+
+// Of bfloat16 it gives the even elements and the odd, which takes only a shift and a mask.
+INLINE void load_span(int type, vec halves[2], const char *span) {
+  uvec pairs = (uvec)load(span);
+  halves[0] = type == BF16 ? (vec)(pairs << 16) : load_as(type, span, 0);
+  halves[1] = type == BF16 ? (vec)(pairs & 0xffff0000) : load_as(type, span, LANES);
+}
+
+// Lays out a team's queries for score_keys, in `to`.
+static void load_team(const AttnArgs *a, float *to, int64_t seq, int64_t first_head, int team) {
+  int64_t dim = a->q.shape[2], part = LANES / places(team);
+  for (int h = 0; h < places(team); h++)
+    for (int64_t d = 0; d < dim; d += SPAN) {
+      int64_t at = head_at(&a->q, seq, first_head + min(h, team - 1)) + d;
+      vec low = load_as(a->q.type, a->q.data, at), high = load_as(a->q.type, a->q.data, at + LANES);
+      if (BF16_DOTS) {  // each vector has a part of every head
+        float words[LANES];
+        store_as(BF16, words, 0, low);
+        store_as(BF16, words, LANES, high);
+        for (int i = 0; i < LANES; i++) to[(d / 2 + i) / part * LANES + h * part + i % part] = words[i];
+      } else {
+        store(to + h * dim + d, a->k_cache.type == BF16 ? SHUFFLE(low, high, EVEN) : low);
+        store(to + h * dim + d + LANES, a->k_cache.type == BF16 ? SHUFFLE(low, high, ODD) : high);
+      }
     }
-    scores[v] = choose(lane_numbers() < (float)(n - v * LANES), sums_of(products), splat(-INFINITY));
-    top = larger(top, scores[v]);
-  }
-  float new_top = max_of(top);
-  vec fade = exp_of(splat(p->top - new_top));
-  p->top = new_top;
-  p->total *= fade;
-  for (int v = 0; v < TILE_VECTORS; v++) {
-    vec weight = exp_of(scores[v] - new_top);
-    p->total += weight;
-    store(weights + v * LANES, weight);
-  }
-  return fade[0];
 }
 
-INLINE void mix_values(Partial *p, float fade, const float *weights, const float *values, int64_t dim) {
-  for (int64_t d = 0; d < dim; d += LANES) {
-    vec sum[4] = {p->sum[d / LANES] * fade};
-    for (int j = 0; j < SLICE_TILE; j += 4) {
-      UNROLL for (int i = 0; i < 4; i++) sum[i] += weights[j + i] * load(values + (j + i) * dim + d);
+// The scores of as many keys as fill a vector: [key][places].
+INLINE vec score_keys(int type, int team, const float *q, Tile keys, int first) {
+  const int n = LANES / places(team), sums = BF16_DOTS ? n : LANES;
+  vec sum[LANES];
+  UNROLL for (int i = 0; i < sums; i++) sum[i] = splat(0);
+  int64_t d = 0;
+  do {
+    UNROLL for (int j = 0; j < n; j++) {
+      const char *span = span_of(type, keys, first + j, d);
+#if BF16_DOTS
+      UNROLL for (int i = 0; i < places(team); i++) sum[j] =
+          dot(BF16, sum[j], load(q + d / 2 * places(team) + i * LANES), splat_words(span + 4 * i * n, n));
+#else
+      vec k[2];
+      load_span(type, k, span);
+      UNROLL for (int h = 0; h < team; h++) sum[j * places(team) + h] =
+          sum[j * places(team) + h] + k[0] * load(q + h * keys.dim + d) +
+          k[1] * load(q + h * keys.dim + d + LANES);
+#endif
     }
-    p->sum[d / LANES] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+  } while ((d += SPAN) < keys.dim);
+  return sums_of(sum, sums);
+}
+
+// Each lane becomes the largest of those that are a multiple of `apart` from it.
+INLINE vec max_across(vec v, int apart) {
+  UNROLL for (int by = apart; by < LANES; by *= 2) v = larger(v, rotate(v, by));
+  return v;
+}
+
+// Turns the scores of the first n keys into weights, and returns what the sums so far must be scaled by.
+INLINE vec weigh(int team, vec *scores, Partial *p, float scale, int64_t n) {
+  const int vectors = SLICE_TILE * places(team) / LANES;
+  vec top = p->top, total = {0};
+  for (int v = 0; n < SLICE_TILE && v < vectors; v++)
+    scores[v] = choose(lane_numbers() < (float)(n * places(team) - v * LANES), scores[v], splat(-INFINITY));
+  for (int v = 0; v < vectors; v++) top = larger(top, scores[v]);
+  top = max_across(top, places(team));
+  for (int v = 0; v < vectors; v++)
+    total += scores[v] = exp2_of((scores[v] - top) * scale, BF16_DOTS ? ROUGH : EXACT);
+  for (int v = 0; BF16_DOTS && v < vectors / 2; v++)
+    scores[v] = pair_bf16(scores[v], scores[vectors / 2 + v]);
+  vec fade = exp2_of((p->top - top) * scale, EXACT);
+  p->top = top, p->total = p->total * fade + total;
+  return fade;
+}
+
+// Adds the weighted values to some spans of each head's sum, from element d on.
+INLINE void mix_values(int type, int team, int spans, Partial *p, vec fade, const float *weights, Tile values,
+                       int64_t d) {
+  vec sum[TEAM][4];
+  UNROLL for (int h = 0; h < team; h++) {
+    UNROLL for (int v = 0; v < 2 * spans; v++) sum[h][v] = p->sum[(h * values.dim + d) / LANES + v] * fade[h];
+  }
+  for (int j = 0; j < (BF16_DOTS ? SLICE_TILE / 2 : SLICE_TILE); j++) {
+    UNROLL for (int s = 0; s < spans; s++) {
+      vec value[2];
+      const char *span = span_of(type, values, j, d + s * SPAN);
+      if (BF16_DOTS) {  // a word holds one element of two keys, as the weights' do
+        uvec one = (uvec)load(span),
+             other = (uvec)load(span_of(type, values, SLICE_TILE / 2 + j, d + s * SPAN));
+        value[0] = (vec)((one & 0xffff) | other << 16), value[1] = (vec)(one >> 16 | (other & 0xffff0000));
+      } else {
+        load_span(type, value, span);
+      }
+      UNROLL for (int h = 0; h < team; h++) {
+        vec weight = splat_word(weights + j * places(team) + h);
+        UNROLL for (int i = 0; i < 2; i++) sum[h][2 * s + i] =
+            dot(input_type(type), sum[h][2 * s + i], weight, value[i]);
+      }
+    }
+  }
+  UNROLL for (int h = 0; h < team; h++) {
+    UNROLL for (int v = 0; v < 2 * spans; v++) p->sum[(h * values.dim + d) / LANES + v] = sum[h][v];
   }
 }
 
-INLINE void attend_slice_of(const Job *job, int64_t dim) {
-  const AttnArgs *a = job->args;
-  int64_t heads = a->q.shape[1], group = heads / a->k_cache.shape[2];
+INLINE void attend_as(int type, int team, Partial *p, const float *q, Tile keys, Tile values, float scale,
+                      int64_t n) {
+  const int spans = 5 * team + 4 <= REGISTERS ? 2 : 1;
+  vec scores[SLICE_TILE * TEAM / LANES];
+  for (int v = 0; v < SLICE_TILE * places(team) / LANES; v++)
+    scores[v] = score_keys(type, team, q, keys, v * LANES / places(team));
+  vec fade = weigh(team, scores, p, scale, n);
+  int64_t d = 0;
+  for (; spans == 2 && d + 2 * SPAN <= values.dim; d += 2 * SPAN)
+    mix_values(type, team, 2, p, fade, (float *)scores, values, d);
+  for (; d < values.dim; d += SPAN) mix_values(type, team, 1, p, fade, (float *)scores, values, d);
+}
+
+// Takes a team's queries over the first n keys of a tile. Each type and size gets code of its own.
+static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile keys, Tile values,
+                        float scale, int64_t n) {
+  UNROLL for (int t = F32; t <= BF16; t++) {
+    UNROLL for (int size = 1; size <= TEAM; size++) {
+      if (type == t && team == size && !dot_misfit(t)) attend_as(t, size, p, q, keys, values, scale, n);
+    }
+  }
+}
+
+// A job's positions, of which there may be none.
+typedef struct {
+  int64_t seq, from, to;
+} Slice;
+
+INLINE Slice slice_of(const AttnArgs *a, const Job *job) {
   int64_t slices = job->count / a->q.shape[0], seq = job->index / slices, slice = job->index % slices;
-  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - 1);
-  int64_t tiles = ceil_div(length - start, SLICE_TILE);
-  int64_t from = start + tiles * slice / slices * SLICE_TILE;
-  int64_t to = min(length, start + tiles * (slice + 1) / slices * SLICE_TILE);
-
-  float *tile = job->local, *q = tile + SLICE_TILE * dim, *weights = q + heads * dim,
-        *fades = weights + group * SLICE_TILE;
-  for (int64_t h = 0; h < heads; h++) {
-    Partial *p = memset(partial_of(a, job, job->index, h), 0, partial_floats(a) * sizeof(float));
-    p->top = -FLT_MAX;
-    for (int64_t d = 0; d < dim; d += LANES)
-      store(q + h * dim + d, load_as(a->q.type, a->q.data, head_at(&a->q, seq, h) + d) * (float)a->scale);
-  }
-  for (int64_t key = from; key < to; key += SLICE_TILE) {
-    int64_t slots[2 * SLICE_TILE];  // of this tile and the next; those past the end repeat the last
-    for (int j = 0; j < 2 * SLICE_TILE; j++) slots[j] = slot_of(a, seq, min(key + j, to - 1));
-    for (int64_t h = 0; h < heads; h += group) {
-      unpack_slots(tile, &a->k_cache, slots, h / group, dim);
-      for (int64_t g = 0; g < group; g++)
-        fades[g] = weigh_keys(weights + g * SLICE_TILE, partial_of(a, job, job->index, h + g),
-                              q + (h + g) * dim, tile, to - key, dim);
-      unpack_slots(tile, &a->v_cache, slots, h / group, dim);
-      for (int64_t g = 0; g < group; g++)
-        mix_values(partial_of(a, job, job->index, h + g), fades[g], weights + g * SLICE_TILE, tile, dim);
-    }
-  }
+  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - 1),
+          tiles = ceil_div(length - start, SLICE_TILE);
+  return (Slice){seq, start + tiles * slice / slices * SLICE_TILE,
+                 min(length, start + tiles * (slice + 1) / slices * SLICE_TILE)};
 }
+
+// Prefetches a slot each turn. The tables are the step's input, which no op writes.
+static bool warm_slice(const Job *job, int64_t turn) {
+  const AttnArgs *a = job->args;
+  Slice s = slice_of(a, job);
+  int64_t bytes = a->k_cache.stride[1] * size_of(a->k_cache.type);
+  if (s.from + turn >= s.to || turn * bytes > (128 << 10)) return false;
+  int64_t at = slot_of(a, s.seq, s.from + turn) * bytes;
+  prefetch((char *)a->k_cache.data + at, bytes);
+  prefetch((char *)a->v_cache.data + at, bytes);
+  return true;
+}
+
+// Scores count in these units, so that a weight is 2 to the power of one.
+INLINE float score_unit(const AttnArgs *a) { return a->scale * M_LOG2E; }
 
 static void attend_slice(const Job *job) {
-  // The usual head sizes get code with constant offsets.
-  int64_t dim = ((const AttnArgs *)job->args)->q.shape[2];
-  if (dim == 64)
-    attend_slice_of(job, 64);
-  else if (dim == 128)
-    attend_slice_of(job, 128);
-  else
-    attend_slice_of(job, dim);
+  const AttnArgs *a = job->args;
+  const Slice s = slice_of(a, job);
+  int64_t heads = a->q.shape[1], dim = a->q.shape[2], group = heads / a->k_cache.shape[2],
+          type = a->k_cache.type;
+  for (int turn = 0; turn < SLICE_TILE; turn++) warm_slice(job, turn);
+  memset(partial_of(a, job, job->index, 0), 0, heads * partial_floats(a) * sizeof(float));
+  for (int64_t h = 0; h < heads; h += team_from(a, h)) {
+    partial_of(a, job, job->index, h)->top = splat(-FLT_MAX);
+    load_team(a, job->local + 2 * h * dim, s.seq, h, team_from(a, h));
+  }
+  if (s.from == s.to) return;
+  int64_t at[2 * SLICE_TILE];
+  heads_of(at + SLICE_TILE, a, s.seq, 0, s.from, SLICE_TILE, s.to - 1);
+  for (int64_t key = s.from; key < s.to; key += SLICE_TILE) {
+    memcpy(at, at + SLICE_TILE, sizeof at / 2);
+    heads_of(at + SLICE_TILE, a, s.seq, 0, key + SLICE_TILE, SLICE_TILE, s.to - 1);
+    Tile keys = {a->k_cache.data, at, dim}, values = {a->v_cache.data, at, dim};
+    for (int64_t first = 0; first < heads; first += group) {
+      for (int64_t h = first; h < first + group; h += TEAM)
+        attend_tile(type, min(TEAM, first + group - h), partial_of(a, job, job->index, h),
+                    job->local + 2 * h * dim, keys, values, score_unit(a), s.to - key);
+      keys.head += dim * size_of(type), values.head += dim * size_of(type);
+    }
+  }
 }
 
-// Each thread gets a few slices, so that they finish together.
+// Each thread gets a slice or more, and about as many as the others.
 INLINE int64_t slices_per_sequence(const AttnArgs *a, int threads) {
-  return ceil_div(2 * threads, a->q.shape[0]);
+  int64_t seqs = a->q.shape[0];
+  return threads % seqs == 0 ? threads / seqs : ceil_div(4 * threads, seqs);
+}
+
+static void merge_team(const Job *job, int64_t first_head, int team) {
+  const AttnArgs *a = job->args;
+  int64_t seq = job->index, slices = slices_per_sequence(a, job->threads), vectors = a->q.shape[2] / LANES;
+  Partial *all = partial_of(a, job, seq * slices, first_head);
+  for (int64_t s = 1; s < slices; s++) {
+    const Partial *p = partial_of(a, job, seq * slices + s, first_head);
+    vec top = larger(all->top, p->top);
+    vec old = exp2_of((all->top - top) * score_unit(a), EXACT),
+        new = exp2_of((p->top - top) * score_unit(a), EXACT);
+    all->top = top, all->total = all->total * old + p->total * new;
+    for (int h = 0; h < team; h++)
+      for (int64_t v = h * vectors; v < (h + 1) * vectors; v++)
+        all->sum[v] = all->sum[v] * old[h] + p->sum[v] * new[h];
+  }
+  for (int h = 0; h < team; h++) {
+    float total = 0;
+    for (int i = h; i < LANES; i += places(team)) total += all->total[i];
+    for (int64_t v = 0; v < vectors; v += 2) {
+      vec span[2] = {all->sum[h * vectors + v] / total, all->sum[h * vectors + v + 1] / total};
+      if (a->k_cache.type == BF16) interleave(span);
+      for (int i = 0; i < 2; i++)
+        store_as(a->y.type, a->y.data, head_at(&a->y, seq, first_head + h) + (v + i) * LANES, span[i]);
+    }
+  }
 }
 
 static void merge_slices(const Job *job) {
   const AttnArgs *a = job->args;
-  int64_t seq = job->index, slices = slices_per_sequence(a, job->threads);
-  for (int64_t h = 0; h < a->q.shape[1]; h++) {
-    Partial *all = partial_of(a, job, seq * slices, h);
-    for (int64_t s = 1; s < slices; s++) {
-      const Partial *p = partial_of(a, job, seq * slices + s, h);
-      float top = fmaxf(all->top, p->top), old = expf(all->top - top), new = expf(p->top - top);
-      all->top = top;
-      all->total = all->total * old + p->total * new;
-      for (int64_t v = 0; v < a->q.shape[2] / LANES; v++) all->sum[v] = all->sum[v] * old + p->sum[v] * new;
-    }
-    float total = sum_of(all->total);
-    for (int64_t d = 0; d < a->q.shape[2]; d += LANES)
-      store_as(a->y.type, a->y.data, head_at(&a->y, seq, h) + d, all->sum[d / LANES] / total);
-  }
+  for (int64_t h = 0; h < a->q.shape[1]; h += team_from(a, h)) merge_team(job, h, team_from(a, h));
 }
 
 static Plan plan_decode(const void *args, int threads) {
   const AttnArgs *a = args;
   int64_t seqs = a->q.shape[0], heads = a->q.shape[1], dim = a->q.shape[2];
-  if (dim % LANES) return (Plan){.misfit = "needs a head size that is a whole number of vectors"};
+  if (dot_misfit(a->k_cache.type)) return (Plan){.misfit = dot_misfit(a->k_cache.type)};
+  if (dim % SPAN) return (Plan){.misfit = "needs a head size that is an even number of vectors"};
+  if (a->k_cache.type != a->v_cache.type || a->k_cache.stride[2] != dim)
+    return (Plan){.misfit = "needs keys and values of one type, without gaps"};
+  if (a->scale <= 0) return (Plan){.misfit = "needs a positive scale"};
   int64_t slices = seqs * slices_per_sequence(a, threads);
   return (Plan){
-      .phases = {{attend_slice, slices}, {merge_slices, seqs}},
+      .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs}},
       .shared_floats = slices * heads * partial_floats(a),
-      .local_floats = (SLICE_TILE + heads) * dim + heads * (SLICE_TILE + 1),
+      .local_floats = 2 * heads * dim,
+      .rounds = BF16_DOTS ? BF16 : 0,
   };
 }
 

@@ -8,28 +8,30 @@
 //            queries along the lanes both products broadcast from the cache's
 //            own layout, and the softmax needs no sum across lanes.
 // Bound:     multiply-adds.
-// Numerics:  float32, with a running softmax. No slot past a sequence's end is read.
-// Limits:    a head is a whole number of vectors.
+// Numerics:  float32, with a running softmax. A unit with dots of bfloat16
+//            rounds the queries and the weights to that. No slot past a
+//            sequence's end is read.
+// Limits:    a head is a whole number of vectors of words.
 // Reference: kernels/attention.go
 #pragma once
 
 #include <float.h>
 
-#include "vec.h"
+#include "dot.h"
 
 enum {
   QUERY_VECTORS = REGISTERS == 32 ? 4 : 3,
   QUERIES = QUERY_VECTORS * LANES,
   KEY_TILE = 64,
   STRIP = 4,  // rows of a product that are summed at once
+  WORD_TYPE = BF16_DOTS ? BF16 : F32,
+  IN_WORD = BF16_DOTS ? 2 : 1,
 };
 
-// A number for each of a job's queries.
+// A number or a word for each of a job's queries.
 typedef struct {
   vec v[QUERY_VECTORS];
 } Lanes;
-
-INLINE float *lane(Lanes *row, int64_t i) { return (float *)row + i; }
 
 // c[r] = c[r]·fade + Σ a[r·row_step + k·k_step]·b[k] for STRIP rows; without fade, just the sum.
 INLINE void multiply_lanes(Lanes *c, const Lanes *fade, const float *a, int64_t row_step, int64_t k_step,
@@ -40,8 +42,8 @@ INLINE void multiply_lanes(Lanes *c, const Lanes *fade, const float *a, int64_t 
   }
   for (int64_t k = 0; k < depth; k++, a += k_step) {
     UNROLL for (int r = 0; r < STRIP; r++) {
-      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] =
-          multiply_add(sum[r][v], splat(a[r * row_step]), b[k].v[v]);
+      vec word = splat_word(a + r * row_step);
+      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = dot(WORD_TYPE, sum[r][v], word, b[k].v[v]);
     }
   }
   UNROLL for (int r = 0; r < STRIP; r++) {
@@ -49,17 +51,29 @@ INLINE void multiply_lanes(Lanes *c, const Lanes *fade, const float *a, int64_t 
   }
 }
 
-// Turns n keys' scores into weights, and returns what the sums so far must be scaled by.
-static Lanes update_softmax(Lanes *scores, int64_t n, Lanes *top, Lanes *total) {
-  Lanes fade;
-  for (int v = 0; v < QUERY_VECTORS; v++) {
-    vec new_top = top->v[v], sum = {0};
-    for (int64_t j = 0; j < n; j++) new_top = larger(new_top, scores[j].v[v]);
-    for (int64_t j = 0; j < n; j++) sum += scores[j].v[v] = exp_of(scores[j].v[v] - new_top);
-    fade.v[v] = exp_of(top->v[v] - new_top);
-    total->v[v] = total->v[v] * fade.v[v] + sum;
-    top->v[v] = new_top;
+// Turns n keys' scores into words of weights, in place, and returns what the sums so far must be scaled by.
+static Lanes update_softmax(Lanes *scores, int64_t n, float scale, Lanes *top, Lanes *total) {
+  Lanes fade, new_top = *top, sum = {0};
+  for (int64_t j = 0; j < n; j++) {
+    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) new_top.v[v] = larger(new_top.v[v], scores[j].v[v]);
   }
+  for (int64_t j = 0; j < n; j += IN_WORD) {
+    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) {
+      vec word = exp2_of((scores[j].v[v] - new_top.v[v]) * scale, BF16_DOTS ? ROUGH : EXACT);
+      sum.v[v] += word;
+      if (BF16_DOTS) {
+        vec second = exp2_of((scores[j + 1].v[v] - new_top.v[v]) * scale, ROUGH);
+        sum.v[v] += second;
+        word = pair_bf16(word, second);
+      }
+      scores[j / IN_WORD].v[v] = word;
+    }
+  }
+  UNROLL for (int v = 0; v < QUERY_VECTORS; v++) {
+    fade.v[v] = exp2_of((top->v[v] - new_top.v[v]) * scale, EXACT);
+    total->v[v] = total->v[v] * fade.v[v] + sum.v[v];
+  }
+  *top = new_top;
   return fade;
 }
 
@@ -72,67 +86,140 @@ static void mask_scores(Lanes *scores, int64_t n, int32_t first_key, const ivec 
     }
 }
 
+// A job's queries: `count` of a sequence's (row, head) pairs for one KV head, from `first` on.
+typedef struct {
+  int64_t seq, kv_head, group, first_row, past, first, count;
+} Queries;
+
 // An upper bound, since only the step's data says how the rows fall into sequences.
 static int64_t query_blocks(const AttnArgs *a) {
   return a->q.shape[0] * (a->q.shape[1] / a->k_cache.shape[2]) / QUERIES + a->lengths.shape[0];
 }
 
+static Queries queries_of(const AttnArgs *a, int64_t job) {
+  Queries q = {.kv_head = job / query_blocks(a), .group = a->q.shape[1] / a->k_cache.shape[2]};
+  for (int64_t block = job % query_blocks(a); q.seq < a->lengths.shape[0]; q.seq++) {
+    q.first_row = get_int(&a->row_starts, q.seq);
+    int64_t rows = get_int(&a->row_starts, q.seq + 1) - q.first_row,
+            blocks = ceil_div(rows * q.group, QUERIES);
+    if ((block -= blocks) >= 0) continue;
+    q.first = (-1 - block) * QUERIES;  // the last block has the most keys, so it goes first
+    q.count = min(QUERIES, rows * q.group - q.first);
+    q.past = get_int(&a->lengths, q.seq) - rows;
+    break;
+  }
+  return q;
+}
+
+// Spare lanes repeat the last query.
+INLINE uint32_t query_at(Queries q, int64_t lane) { return q.first + min(lane, q.count - 1); }
+INLINE int64_t position_of(Queries q, int64_t lane) { return q.past + query_at(q, lane) / (uint32_t)q.group; }
+INLINE int64_t head_of(const Tensor *t, Queries q, int64_t lane) {
+  return head_at(t, q.first_row + position_of(q, lane) - q.past,
+                 q.kv_head * q.group + query_at(q, lane) % (uint32_t)q.group);
+}
+
+// Lays the queries along the lanes.
+static void load_queries(Lanes *to, const AttnArgs *a, Queries q, float *tile) {
+  int64_t dim = a->q.shape[2], words = dim / IN_WORD, size = size_of(a->q.type);
+  for (int i = 0; i < q.count; i++) prefetch((char *)a->q.data + head_of(&a->q, q, i) * size, dim * size);
+  for (int v = 0; v < QUERY_VECTORS; v++) {
+    for (int i = 0; i < LANES; i++) {
+      int64_t head = head_of(&a->q, q, v * LANES + i);
+      for (int64_t d = 0; d < dim; d += LANES)
+        store_as(WORD_TYPE, tile + i * words, d, load_as(a->q.type, a->q.data, head + d));
+    }
+    for (int64_t d = 0; d < words; d += LANES) {
+      vec square[LANES];
+      UNROLL for (int i = 0; i < LANES; i++) square[i] = load(tile + i * words + d);
+      transpose(square);
+      UNROLL for (int i = 0; i < LANES; i++) to[d + i].v[v] = square[i];
+    }
+  }
+}
+
+static void store_results(const AttnArgs *a, Queries q, const Lanes *out, const Lanes *total) {
+  for (int v = 0; v * LANES < q.count; v++) {
+    int64_t heads[LANES];
+    for (int i = 0; i < LANES; i++) heads[i] = head_of(&a->y, q, v * LANES + i);
+    vec share = 1 / total->v[v];
+    for (int64_t d = 0; d < a->q.shape[2]; d += LANES) {
+      vec square[LANES];
+      UNROLL for (int i = 0; i < LANES; i++) square[i] = out[d + i].v[v] * share;
+      transpose(square);
+      for (int i = 0; i < LANES; i++) store_as(a->y.type, a->y.data, heads[i] + d, square[i]);
+    }
+  }
+}
+
+// A row of words for each key, along its head.
+INLINE void load_keys(float *tile, const Tensor *cache, const int64_t *at, int64_t n, int64_t dim) {
+  for (int64_t j = 0; j < n; j++)
+    if (BF16_DOTS)
+      for (int64_t d = 0; d < dim; d += 2 * LANES)
+        store(tile + (j * dim + d) / 2, load((uint16_t *)cache->data + at[j] + d));
+    else
+      unpack(tile + j * dim, cache, at[j], dim);
+}
+
+// The same, but a word holds one element of consecutive keys.
+INLINE void load_values(float *tile, const Tensor *cache, const int64_t *at, int64_t n, int64_t dim) {
+  if (!BF16_DOTS) return load_keys(tile, cache, at, n, dim);
+  for (int64_t j = 0; j < n; j += 2)
+    for (int64_t d = 0; d < dim; d += LANES)
+      store(tile + j / 2 * dim + d, (vec)((uvec)load_as(BF16, cache->data, at[j] + d) >> 16 |
+                                          (uvec)load_as(BF16, cache->data, at[j + 1] + d)));
+}
+
 static void attend_block(const Job *job) {
   const AttnArgs *a = job->args;
-  int64_t dim = a->q.shape[2], group = a->q.shape[1] / a->k_cache.shape[2];
-  int64_t kv_head = job->index / query_blocks(a), block = job->index % query_blocks(a), seq = 0, rows;
-  for (;; block -= ceil_div(rows * group, QUERIES), seq++) {
-    if (seq == a->lengths.shape[0]) return;
-    rows = get_int(&a->row_starts, seq + 1) - get_int(&a->row_starts, seq);
-    if (block * QUERIES < rows * group) break;
-  }
-  // The last block has the most keys, so it goes first.
-  int64_t first = (ceil_div(rows * group, QUERIES) - 1 - block) * QUERIES,
-          count = min(QUERIES, rows * group - first);
-  int64_t first_row = get_int(&a->row_starts, seq), past = get_int(&a->lengths, seq) - rows;
-
-  Lanes *q = (Lanes *)job->local, *out = q + dim, *scores = out + dim, top, total = {0};
-  float *tile = (float *)(scores + KEY_TILE), scale = a->scale;
+  const Queries mine = queries_of(a, job->index);
+  if (!mine.count) return;
+  int64_t dim = a->q.shape[2], words = dim / IN_WORD, size = size_of(a->k_cache.type);
+  Lanes *q = (Lanes *)job->local, *out = q + words, *scores = out + dim, top, total = {0};
+  float *tile = (float *)(scores + KEY_TILE);
   ivec positions[QUERY_VECTORS];
-  for (int64_t i = 0; i < QUERIES; i++) {
-    int64_t query = first + min(i, count - 1);  // spare lanes repeat the last query
-    positions[i / LANES][i % LANES] = past + query / group;
-    unpack(tile, &a->q, head_at(&a->q, first_row + query / group, kv_head * group + query % group), dim);
-    for (int64_t d = 0; d < dim; d++) *lane(q + d, i) = tile[d] * scale;
-    *lane(&top, i) = -FLT_MAX;  // finite, in case a tile hides all its keys from this query
-  }
+  for (int i = 0; i < QUERIES; i++) positions[i / LANES][i % LANES] = position_of(mine, i);
+  for (int v = 0; v < QUERY_VECTORS; v++) top.v[v] = splat(-FLT_MAX);  // in case a tile hides all its keys
+  load_queries(q, a, mine, tile);
   memset(out, 0, dim * sizeof *out);
 
-  int64_t lowest = past + first / group, highest = past + (first + count - 1) / group;
-  for (int64_t key = window_start(a, lowest); key <= highest; key += KEY_TILE) {
-    int64_t n = min(KEY_TILE, highest + 1 - key), at[KEY_TILE];
-    for (int64_t j = 0; j < round_up(n, STRIP); j++) {
-      at[j] = slot_at(&a->k_cache, slot_of(a, seq, key + min(j, n - 1)), kv_head);
-      unpack(tile + j * dim, &a->k_cache, at[j], dim);
+  int64_t lowest = position_of(mine, 0), highest = position_of(mine, QUERIES);
+  int64_t key = window_start(a, lowest), at[2 * KEY_TILE];  // of this tile's keys, and the next's
+  heads_of(at + KEY_TILE, a, mine.seq, mine.kv_head, key, KEY_TILE, highest);
+  for (; key <= highest; key += KEY_TILE) {
+    int64_t n = round_up(min(KEY_TILE, highest + 1 - key), STRIP);
+    memcpy(at, at + KEY_TILE, sizeof at / 2);
+    heads_of(at + KEY_TILE, a, mine.seq, mine.kv_head, key + KEY_TILE, KEY_TILE, highest);
+    load_keys(tile, &a->k_cache, at, n, dim);
+    for (int64_t j = 0; j < n; j += STRIP) {
+      UNROLL for (int i = 0; i < STRIP; i++) {
+        prefetch((char *)a->v_cache.data + at[j + i] * size, dim * size);
+        prefetch((char *)a->k_cache.data + at[KEY_TILE + j + i] * size, dim * size);
+      }
+      multiply_lanes(scores + j, 0, tile + j * words, words, 1, q, words);
     }
-    for (int64_t j = 0; j < n; j += STRIP) multiply_lanes(scores + j, 0, tile + j * dim, dim, 1, q, dim);
     if (key + n - 1 > lowest || key < window_start(a, highest))
       mask_scores(scores, n, key, positions, a->window ? a->window : INT32_MAX);
-    Lanes fade = update_softmax(scores, n, &top, &total);
-    for (int64_t j = 0; j < n; j++) unpack(tile + j * dim, &a->v_cache, at[j], dim);
-    for (int64_t d = 0; d < dim; d += STRIP) multiply_lanes(out + d, &fade, tile + d, 1, dim, scores, n);
+    Lanes fade = update_softmax(scores, n, a->scale * M_LOG2E, &top, &total);
+    load_values(tile, &a->v_cache, at, n, dim);
+    for (int64_t d = 0; d < dim; d += STRIP)
+      multiply_lanes(out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
   }
-
-  for (int64_t i = 0; i < count; i++) {
-    int64_t query = first + i, y = head_at(&a->y, first_row + query / group, kv_head * group + query % group);
-    for (int64_t d = 0; d < dim; d++) tile[d] = *lane(out + d, i);
-    for (int64_t d = 0; d < dim; d += LANES)
-      store_as(a->y.type, a->y.data, y + d, load(tile + d) / *lane(&total, i));
-  }
+  store_results(a, mine, out, &total);
 }
 
 static Plan plan_prefill(const void *args, int threads) {
   const AttnArgs *a = args;
   int64_t dim = a->q.shape[2];
-  if (dim % LANES) return (Plan){.misfit = "needs a head size that is a whole number of vectors"};
+  if (BF16_DOTS && (a->k_cache.type != BF16 || a->v_cache.type != BF16))
+    return (Plan){.misfit = "needs a bfloat16 cache"};
+  if (a->scale <= 0) return (Plan){.misfit = "needs a positive scale"};
+  if (dim % (LANES * IN_WORD)) return (Plan){.misfit = "needs a head size that is a whole number of vectors"};
   return (Plan){
       .phases = {{attend_block, query_blocks(a) * a->k_cache.shape[2]}},
       .local_floats = (2 * dim + KEY_TILE) * QUERIES + KEY_TILE * dim,
+      .rounds = BF16_DOTS ? BF16 : 0,
   };
 }
 

@@ -2,7 +2,7 @@
 // all ops. They run as variants do, but are no op's.
 #pragma once
 
-#include "vec.h"
+#include "dot.h"
 
 // Reads a job's share as several streams at once.
 INLINE void read_streams(const Job *job, int streams, int ahead) {
@@ -27,17 +27,25 @@ static void read_all(const Job *job) {
   if (way == 2) read_streams(job, 8, 1024);
 }
 
-static void multiply_all(const Job *job) {
-  enum { CHAINS = REGISTERS - 4 };
-  int64_t rounds = ((const CeilingArgs *)job->args)->amount / job->count / (2 * CHAINS * LANES);
-  vec sum[CHAINS], a = splat(job->index + 1.1f), b = splat(1e-3f);
+INLINE void multiply_words(const Job *job, int type) {
+  enum { CHAINS = REGISTERS * 3 / 4 };
+  int64_t rounds =
+      ((const CeilingArgs *)job->args)->amount / job->count / (2 * CHAINS * LANES * inputs_in_word(type));
+  vec sum[CHAINS], x = splat(job->index + 1.1f), w = splat(0.7f);
   UNROLL for (int c = 0; c < CHAINS; c++) sum[c] = splat(c);
   for (int64_t i = 0; i <= rounds; i++) {
     UNROLL for (int c = 0; c < CHAINS; c++) {
-      KEEP(a);  // or the product is taken once
-      sum[c] = multiply_add(sum[c], a, b);
+      KEEP(w);  // or the product is taken once
+      sum[c] = dot(type, sum[c], x, w);
     }
   }
+}
+
+static void multiply_all(const Job *job) {
+  if (((const CeilingArgs *)job->args)->way == I8)
+    multiply_words(job, I8);
+  else
+    multiply_words(job, input_type(BF16));
 }
 
 static Plan plan_read(const void *args, int threads) {
@@ -46,7 +54,8 @@ static Plan plan_read(const void *args, int threads) {
 }
 
 static Plan plan_multiply(const void *args, int threads) {
-  return (Plan){.phases = {{multiply_all, 64 * threads}}};
+  return (Plan){.phases = {{multiply_all, 64 * threads}},
+                .misfit = dot_misfit(((const CeilingArgs *)args)->way)};
 }
 
 VARIANT(read_ceiling, ISA, TIER, plan_read)

@@ -4,97 +4,69 @@
 //   x, y, residual  [rows, …]  float32
 //   w               [n, k]     packed as tensor.h describes
 //
-// Mapping:   the first phase copies x, normed if asked, into blocks of DEPTH
-//            columns. In the second a job takes a block of rows and up to
-//            JOB_PANELS panels of w, sums in local scratch, and applies the
-//            bias, activation and residual as it stores. Weights are widened
-//            in registers, so decode reads each of their bytes once.
+// Mapping:   x is copied, normed and converted, as linear.h describes. A block
+//            of rows and panels is summed in local scratch, a tile at a time.
+//            With many rows the copy is a phase of its own, and a job is one
+//            block. With few, each thread makes its own copy, and a job walks
+//            through w as four streams, so that memory never waits.
 // Bound:     memory up to about 8 rows, then multiply-adds.
 // Numerics:  float32 sums in the order of k, so a row's result does not depend
-//            on the other rows or on the number of threads.
+//            on the other rows or on the number of threads. Integer sums span
+//            128 inputs, and cannot overflow.
 // Limits:    float32 rows. A gated activation needs a width that is a multiple of 16.
 // Reference: kernels/matmul.go, kernels/fused.go
 #pragma once
 
-#include "vec.h"
+#include "linear.h"
 
 enum {
-  TILE_ROWS = REGISTERS == 32 ? 12 : 6,  // with two vectors of columns, the sums fill the registers
-  DEPTH = 256,                           // a tile's share of x and w stays in the first cache
-  JOB_PANELS = 4,
-  JOB_COLS = JOB_PANELS * PANEL,
-  JOB_ROWS = 240,  // at most; their block of x stays in the second cache
+  TILE_ROWS = 6,
+  FEW_ROWS = 16,
+  JOB_ROWS = 240,  // at most
   COPY_ROWS = 8,
-  AHEAD = 4096,  // bytes of each panel that are prefetched into the second cache
-  NO_ACTIVATION = -1,
+  STRETCH = 1024,         // inputs whose weights stay in the second cache while all a job's tiles use them
+  AHEAD = 4096,           // bytes of each panel that are prefetched
+  WARM_BYTES = 64 << 10,  // of each panel, at most, while a job waits
 };
 
-// What the four ops have in common.
+// The sums of a tile fill the registers that the products leave.
+INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
+INLINE int tile_vectors(int rows) { return REGISTERS == 32 || rows <= 2 ? 4 : 2; }
+
+// The weights for one word of inputs. A unit without dots of bfloat16 takes the two of a pair in turn.
+INLINE vec weights_of(int type, const char *line, int second) {
+  if (type == F32 || type == F16) return load_as(type, line, second * PANEL);
+  uvec words = (uvec)load(line);
+  if (type == I8) return (vec)(words ^ WEIGHT_OFFSET * 0x01010101u);
+  return (vec)(BF16_DOTS ? words : second ? words & 0xffff0000 : words << 16);
+}
+
+// Where a tile finds its operands.
 typedef struct {
-  const Tensor *y, *x, *w, *bias, *residual, *norm_weight, *norm_bias;
-  float eps;
-  bool center;
-  int activation;
-} Linear;
+  const char *x;
+  int64_t row_bytes;
+  const char *w[BLOCK_COLS / LANES];  // for each vector of sums
+} Operands;
 
-INLINE bool is_gated(const Linear *l) { return l->w->shape[0] != l->y->shape[1]; }
-
-// Copies of a tensor that the compiler can keep in registers, and whose type it knows if they are floats.
-INLINE Tensor or_none(const Tensor *t) { return t ? *t : (Tensor){0}; }
-INLINE Tensor floats(const Tensor *t) {
-  Tensor copy = or_none(t);
-  copy.type = F32;
-  return copy;
-}
-
-// Where the copy of x keeps an element: it is [k/DEPTH][rows][DEPTH].
-INLINE int64_t copy_at(int64_t rows, int64_t row, uint64_t k) {
-  return (k / DEPTH * rows + row) * DEPTH + k % DEPTH;
-}
-
-static void copy_rows(const Linear *l, const Job *job) {
-  const Tensor x = floats(l->x), weight = or_none(l->norm_weight), bias = or_none(l->norm_bias);
-  int64_t rows = x.shape[0], n = x.shape[1];
-  for (int64_t r = job->index * COPY_ROWS; r < min(rows, (job->index + 1) * COPY_ROWS); r++) {
-    int64_t row = row_at(&x, r);
-    float mean = 0, scale = 1;
-    if (weight.data) {
-      vec sum = {0}, squares = {0};
-      for (int64_t k = 0; l->center && k < n; k += LANES) sum += load_first(&x, row + k, n - k);
-      mean = sum_of(sum) / n;
-      for (int64_t k = 0; k < n; k += LANES) {
-        vec v = choose(lane_numbers() < (float)(n - k), load_first(&x, row + k, n - k) - mean, splat(0));
-        squares += v * v;
-      }
-      scale = 1 / sqrtf(sum_of(squares) / n + l->eps);
-    }
-    for (int64_t k = 0; k < n; k += LANES) {
-      vec v = load_first(&x, row + k, n - k);
-      if (weight.data) v = (v - mean) * scale * load_first(&weight, k, n - k);
-      if (bias.data) v += load_first(&bias, k, n - k);
-      store(job->shared + copy_at(rows, r, k), v);
-    }
-  }
-}
-
-// One of the two rows of weights in a packed pair.
-INLINE vec weights_of(int type, const char *pair, int second) {
-  if (type != BF16) return load_as(type, pair, second * PANEL);
-  uvec both = (uvec)load(pair);
-  return (vec)(second ? both & 0xffff0000 : both << 16);
-}
-
-// Adds the products of `depth` inputs to a tile of sums, `rows` by `vectors`.
-INLINE void multiply_tile(int type, int rows, int vectors, float *sums, const float *x, const char *const *w,
-                          int64_t depth, bool first) {
+// Adds the products of the inputs from `from` to `to` to a tile of sums, from vector `first` on.
+INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
+                          int64_t to) {
+  const int input = input_type(type), words = input == F32 ? 2 : 1, vectors = tile_vectors(rows);
+  const char *x = o->x + from / PIECE * piece_bytes(input), *const *w = o->w + first;
+  const int64_t pitch = o->row_bytes;
+  sums += first * LANES;
   vec sum[TILE_ROWS][4];
   UNROLL for (int r = 0; r < rows; r++) {
-    UNROLL for (int v = 0; v < vectors; v++) sum[r][v] =
-        first ? splat(0) : load(sums + r * JOB_COLS + v * LANES);
+    UNROLL for (int v = 0; v < vectors; v++) {
+      sum[r][v] = type == I8 ? splat_word(&((const Int8Piece *)(x + r * pitch))->start)
+                  : from     ? load(sums + r * BLOCK_COLS + v * LANES)
+                             : splat(0);
+    }
   }
-  for (int64_t k = 0; k < depth; k += 2) {
-    int64_t at = k * PANEL * size_of(type);
-    UNROLL for (int second = 0; second < 2; second++) {
+  int64_t k = 0;
+  do {
+    int64_t at = (from + k) * PANEL * size_of(type);
+    UNROLL for (int second = 0; second < words; second++) {
       vec weights[4];
       UNROLL for (int v = 0; v < vectors; v++) {
         if (v * LANES % PANEL == 0 && (type == F32 || !second))
@@ -102,135 +74,170 @@ INLINE void multiply_tile(int type, int rows, int vectors, float *sums, const fl
         weights[v] = weights_of(type, w[v] + at, second);
       }
       UNROLL for (int r = 0; r < rows; r++) {
-        vec input = splat(x[r * DEPTH + k + second]);
-        UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = multiply_add(sum[r][v], input, weights[v]);
+        vec word = splat_word(x + r * pitch + (k + second) * size_of(input));
+        UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(input, sum[r][v], word, weights[v]);
       }
     }
-  }
+  } while ((k += words * inputs_in_word(input)) < to - from);
   UNROLL for (int r = 0; r < rows; r++) {
-    UNROLL for (int v = 0; v < vectors; v++) store(sums + r * JOB_COLS + v * LANES, sum[r][v]);
-  }
-}
-
-// Covers a job's sums with tiles. Those of few rows are twice as wide, to keep more reads in flight.
-INLINE void multiply_tiles(int type, int64_t rows, float *sums, const float *x, const char *const *w,
-                           int64_t depth, bool first) {
-  for (int64_t r = 0; r < rows; r += TILE_ROWS) {
-    UNROLL for (int n = 1; n <= TILE_ROWS; n++) {
-      int vectors = 2 * n < TILE_ROWS ? 4 : 2;
-      for (int v = 0; n == min(rows - r, TILE_ROWS) && v < JOB_COLS / LANES; v += vectors)
-        multiply_tile(type, n, vectors, sums + r * JOB_COLS + v * LANES, x + r * DEPTH, w + v, depth, first);
+    UNROLL for (int v = 0; v < vectors; v++) {
+      float *kept = sums + r * BLOCK_COLS + v * LANES;
+      if (type == I8)
+        sum[r][v] =
+            __builtin_convertvector((ivec)sum[r][v], vec) * ((const Int8Piece *)(x + r * pitch))->scale +
+            (from ? load(kept) : splat(0));
+      store(kept, sum[r][v]);
     }
   }
 }
 
-INLINE vec sigmoid(vec x) { return 1 / (1 + exp_of(choose(x < -88, splat(88), -x))); }
-
-INLINE vec activate(int activation, vec x) {
-  switch (activation) {
-    case SILU:
-      return x * sigmoid(x);
-    case GELU_TANH:  // (1 + tanh u) / 2 is sigmoid(2u)
-      return x * sigmoid(2 * sqrtf(2 / M_PI) * (x + 0.044715f * x * x * x));
-    case GELU:
-      for (int i = 0; i < LANES; i++) x[i] = x[i] / 2 * (1 + erff(x[i] * sqrtf(0.5f)));
-      return x;
-    case RELU:
-      return choose(x < 0, splat(0), x);
-    default:
-      return x;
+// Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
+// scale.
+INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
+  UNROLL for (int n = 1; n <= tile_rows(type); n++) {
+    for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
+      for (int64_t k = from, step = type == I8 ? PIECE : to - from; k < to; k += step)
+        multiply_tile(type, n, sums, o, v, k, min(k + step, to));
   }
 }
 
-// A job's share of y. Its sums have JOB_COLS columns: `cols` of them, then up's if gated.
+static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
+  if (type == F32 && !dot_misfit(F32)) multiply_rows(F32, rows, sums, o, from, to);
+  if (type == F16 && !dot_misfit(F16)) multiply_rows(F16, rows, sums, o, from, to);
+  if (type == BF16 && !dot_misfit(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
+  if (type == I8 && !dot_misfit(I8)) multiply_rows(I8, rows, sums, o, from, to);
+}
+
+// Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
+// stretch.
+static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, const char *copy,
+                    float *sums) {
+  const int64_t type = l->w->type, depth = l->w->shape[1];
+  const int64_t tiles = ceil_div(to - from, tile_rows(type)), height = ceil_div(to - from, tiles);
+  // With few tiles, a long stretch would leave memory idle while the later ones work.
+  const int64_t stretch = tiles == 1 ? depth : to - from <= FEW_ROWS ? PIECE : STRETCH;
+  Operands o = {.row_bytes = row_bytes(l)};
+  for (int c = 0; c < BLOCK_COLS; c += LANES)
+    o.w[c / LANES] =
+        (const char *)l->w->data + weight_at(l->w, b->first[c / PANEL] + c % PANEL, 0) * size_of(type);
+  Ending ending;
+  load_ending(&ending, l, b);
+  for (int64_t k = 0; k < depth; k += stretch)
+    for (int64_t row = from; row < to; row += height) {
+      int64_t rows = min(height, to - row);
+      float *tile = sums + (row - from) * BLOCK_COLS;
+      bool last = k + stretch >= depth;
+      for (int64_t r = row; last && r < row + rows; r++)
+        for (int i = 0; i < b->panels; i++)
+          __builtin_prefetch((float *)l->y->data + row_at(l->y, r) + b->first[i], 1);
+      o.x = copy + row * o.row_bytes;
+      multiply(type, rows, tile, &o, k, min(k + stretch, depth));
+      if (last) finish(l, b, &ending, row, rows, tile);
+    }
+}
+
+INLINE int64_t panels_of_y(const Linear *l) { return ceil_div(l->y->shape[1], PANEL); }
+INLINE int64_t panels_in_block(const Linear *l) { return is_gated(l) ? BLOCK_PANELS / 2 : BLOCK_PANELS; }
+INLINE int64_t col_blocks(const Linear *l) { return ceil_div(panels_of_y(l), panels_in_block(l)); }
+
+// The block whose panels are `apart` from each other, and before `end`.
+INLINE Block block_at(const Linear *l, int64_t panel, int64_t apart, int64_t end) {
+  Block b = {0};
+  for (int i = 0, n = panels_in_block(l); i < n; i++, panel += apart) {
+    b.panels += panel < end;
+    b.first[i] = b.panels > i ? panel * PANEL : b.first[i - 1];
+    if (is_gated(l)) b.first[n + i] = l->y->shape[1] + b.first[i];
+  }
+  return b;
+}
+
+static void many_rows(const Linear *l, const Job *job) {
+  int64_t rows = l->y->shape[0], height = tile_rows(l->w->type), tiles = ceil_div(rows, height);
+  int64_t row_blocks = job->count / col_blocks(l), i = job->index / col_blocks(l);
+  Block b = block_at(l, job->index % col_blocks(l) * panels_in_block(l), 1, panels_of_y(l));
+  int64_t from = tiles * i / row_blocks * height, to = min(rows, tiles * (i + 1) / row_blocks * height);
+  compute(l, &b, from, to, (char *)job->shared, job->local);
+}
+
+// With few rows a job takes a run of panels, cut into one stream for each panel of a block.
 typedef struct {
-  int64_t row, rows, col, cols;
-} Block;
+  int64_t from, to, blocks;
+} Run;
 
-INLINE void finish_block(const Linear *l, int activation, Block b, const float *sums) {
-  const Tensor y = floats(l->y), residual = floats(l->residual);
-  int64_t width = y.shape[1], cols = min(b.cols, width - b.col);
-  bool gated = activation != NO_ACTIVATION && is_gated(l);
-  float bias[JOB_COLS] = {0};
-  for (int64_t c = 0; l->bias->data && c < cols; c++) {
-    bias[c] = get(l->bias, b.col + c);
-    if (gated) bias[b.cols + c] = get(l->bias, width + b.col + c);
-  }
-  for (int64_t r = b.row; r < b.row + b.rows; r++, sums += JOB_COLS)
-    for (int64_t c = 0; c < cols; c += LANES) {
-      vec v = activate(activation, load(sums + c) + load(bias + c));
-      if (gated) v *= load(sums + b.cols + c) + load(bias + b.cols + c);
-      if (residual.data) v += load_first(&residual, row_at(&residual, r) + b.col + c, cols - c);
-      store_first(&y, row_at(&y, r) + b.col + c, cols - c, v);
-    }
+INLINE Run run_of(const Linear *l, const Job *job) {
+  int64_t from = panels_of_y(l) * job->index / job->count,
+          to = panels_of_y(l) * (job->index + 1) / job->count;
+  return (Run){from, to, ceil_div(to - from, panels_in_block(l))};
 }
 
-INLINE int64_t cols_per_job(const Linear *l) { return is_gated(l) ? JOB_COLS / 2 : JOB_COLS; }
-INLINE int64_t col_blocks(const Linear *l) { return ceil_div(l->y->shape[1], cols_per_job(l)); }
-
-static void multiply_block(const Linear *l, const Job *job) {
-  const Tensor *w = l->w;
-  int64_t rows = l->y->shape[0], width = l->y->shape[1], depth = w->shape[1];
-  int64_t tiles = ceil_div(rows, TILE_ROWS), row_blocks = job->count / col_blocks(l),
-          i = job->index / col_blocks(l);
-  Block b = {.row = tiles * i / row_blocks * TILE_ROWS, .cols = cols_per_job(l)};
-  b.rows = min(rows, tiles * (i + 1) / row_blocks * TILE_ROWS) - b.row;
-  b.col = job->index % col_blocks(l) * b.cols;
-
-  // The weights of each vector of sums. Those past the edge repeat the last, and are dropped.
-  const char *weights[JOB_COLS / LANES];
-  for (int64_t c = 0; c < JOB_COLS; c += LANES) {
-    int64_t n = c / b.cols * width + min(b.col + c % b.cols, round_up(width, LANES) - LANES);
-    weights[c / LANES] = (const char *)w->data + weight_at(w, n, 0) * size_of(w->type);
+static void few_rows(const Linear *l, const Job *job) {
+  if (job->first) copy_rows(l, job->local, 0, l->x->shape[0]);
+  Run run = run_of(l, job);
+  for (int64_t i = 0; i < run.blocks; i++) {
+    Block b = block_at(l, run.from + i, run.blocks, run.to);
+    compute(l, &b, 0, l->y->shape[0], (char *)job->local, job->local + copy_floats(l));
   }
-  for (int64_t k = 0; k < depth; k += DEPTH) {
-    const float *x = job->shared + copy_at(rows, b.row, k);
-    int64_t n = min(DEPTH, depth - k);
-    if (w->type == F32) multiply_tiles(F32, b.rows, job->local, x, weights, n, k == 0);
-    if (w->type == F16) multiply_tiles(F16, b.rows, job->local, x, weights, n, k == 0);
-    if (w->type == BF16) multiply_tiles(BF16, b.rows, job->local, x, weights, n, k == 0);
-    for (int v = 0; v < JOB_COLS / LANES; v++) weights[v] += DEPTH * PANEL * size_of(w->type);
-  }
-  if (l->activation == NO_ACTIVATION)  // the usual ones get loops of their own
-    finish_block(l, NO_ACTIVATION, b, job->local);
-  else if (l->activation == SILU)
-    finish_block(l, SILU, b, job->local);
-  else
-    finish_block(l, l->activation, b, job->local);
 }
 
-static Plan plan_linear(const Linear *l, int threads, void (*copy)(const Job *),
-                        void (*multiply)(const Job *)) {
+static bool warm(const Linear *l, const Job *job, int64_t turn) {
+  const int64_t stretch = 512, at = turn * stretch;
+  Run run = run_of(l, job);
+  Block b = block_at(l, run.from, run.blocks, run.to);
+  for (int i = 0; i < BLOCK_PANELS; i++) prefetch(panel_of(l->w, b.first[i]) + at, stretch);
+  return at + stretch < min(run.blocks * panel_bytes(l->w->type, l->w->shape[1]), WARM_BYTES);
+}
+
+// An op's jobs, which take a Linear out of its own arguments.
+typedef struct {
+  void (*copy)(const Job *), (*many_rows)(const Job *), (*few_rows)(const Job *);
+  bool (*warm)(const Job *, int64_t);
+} LinearJobs;
+
+static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
+  if (dot_misfit(l->w->type)) return (Plan){.misfit = dot_misfit(l->w->type)};
   if (l->x->type != F32 || l->y->type != F32 || (l->residual && l->residual->type != F32))
     return (Plan){.misfit = "needs float32 rows"};
   if (is_gated(l) && l->y->shape[1] % PANEL)
     return (Plan){.misfit = "needs a width that is a multiple of 16"};
-  int64_t rows = l->y->shape[0];
+  int64_t rows = l->y->shape[0], rounds = BF16_DOTS ? BF16 : 0;
+  if (rows <= FEW_ROWS) {
+    int64_t bytes = col_blocks(l) * BLOCK_PANELS * panel_bytes(l->w->type, l->w->shape[1]);
+    int64_t runs = min(col_blocks(l), threads * max(1, bytes / threads >> 20));
+    return (Plan){.phases = {{jobs.few_rows, runs, jobs.warm}},
+                  .local_floats = copy_floats(l) + FEW_ROWS * BLOCK_COLS,
+                  .rounds = rounds};
+  }
   // Enough jobs that threads finish together, as long as each has several tiles to spread its reading of w
   // over.
   int64_t row_blocks = max(ceil_div(rows, JOB_ROWS), min(ceil_div(16 * threads, col_blocks(l)), rows / 48));
   return (Plan){
-      .phases = {{copy, ceil_div(rows, COPY_ROWS)}, {multiply, row_blocks * col_blocks(l)}},
-      .shared_floats = rows * round_up(l->x->shape[1], DEPTH),
-      .local_floats = JOB_ROWS * JOB_COLS,
+      .phases = {{jobs.copy, ceil_div(rows, COPY_ROWS)}, {jobs.many_rows, row_blocks * col_blocks(l)}},
+      .shared_floats = copy_floats(l),
+      .local_floats = JOB_ROWS * BLOCK_COLS,
+      .rounds = rounds,
   };
 }
 
+static void copy_job(const Linear *l, const Job *job) {
+  copy_rows(l, job->shared, job->index * COPY_ROWS, min(l->x->shape[0], (job->index + 1) * COPY_ROWS));
+}
+
 // Makes a variant of an op from the fields of Linear that its arguments `a` add to matmul's.
-#define LINEAR_VARIANT(op, Args, ...)                                                                       \
-  static Linear op##_linear(const Args *a) { return (Linear){&a->y, &a->x, &a->w, &a->bias, __VA_ARGS__}; } \
-  static void op##_copy(const Job *job) {                                                                   \
-    Linear l = op##_linear(job->args);                                                                      \
-    copy_rows(&l, job);                                                                                     \
-  }                                                                                                         \
-  static void op##_multiply(const Job *job) {                                                               \
-    Linear l = op##_linear(job->args);                                                                      \
-    multiply_block(&l, job);                                                                                \
-  }                                                                                                         \
-  static Plan op##_plan(const void *args, int threads) {                                                    \
-    Linear l = op##_linear(args);                                                                           \
-    return plan_linear(&l, threads, op##_copy, op##_multiply);                                              \
-  }                                                                                                         \
+#define LINEAR_VARIANT(op, Args, ...)                                                             \
+  INLINE const Linear *op##_linear(Linear *l, const Args *a) {                                    \
+    *l = (Linear){&a->y, &a->x, &a->w, &a->bias, __VA_ARGS__};                                    \
+    return l;                                                                                     \
+  }                                                                                               \
+  static void op##_copy(const Job *job) { copy_job(op##_linear(&(Linear){0}, job->args), job); }  \
+  static void op##_many(const Job *job) { many_rows(op##_linear(&(Linear){0}, job->args), job); } \
+  static void op##_few(const Job *job) { few_rows(op##_linear(&(Linear){0}, job->args), job); }   \
+  static bool op##_warm(const Job *job, int64_t turn) {                                           \
+    return warm(op##_linear(&(Linear){0}, job->args), job, turn);                                 \
+  }                                                                                               \
+  static Plan op##_plan(const void *args, int threads) {                                          \
+    return plan_linear(op##_linear(&(Linear){0}, args), threads,                                  \
+                       (LinearJobs){op##_copy, op##_many, op##_few, op##_warm});                  \
+  }                                                                                               \
   VARIANT(op, ISA, TIER, op##_plan)
 
 #define NORMED .norm_weight = &a->norm_weight, .norm_bias = &a->norm_bias, .eps = a->eps, .center = a->center

@@ -27,6 +27,7 @@ INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE uvec widen(hvec h) { return (uvec)_mm512_cvtepu16_epi32((__m256i)h); }
 INLINE vec widen_f16(hvec h) { return _mm512_cvtph_ps((__m256i)h); }
 INLINE hvec narrow_f16(vec v) { return (hvec)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
+INLINE void store_bytes(void *to, ivec v) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)v)); }
 #elif LANES == 8
 #define EVEN 0, 2, 4, 6, 8, 10, 12, 14
 #define ODD 1, 3, 5, 7, 9, 11, 13, 15
@@ -34,13 +35,32 @@ INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE uvec widen(hvec h) { return (uvec)_mm256_cvtepu16_epi32((__m128i)h); }
 INLINE vec widen_f16(hvec h) { return _mm256_cvtph_ps((__m128i)h); }
 INLINE hvec narrow_f16(vec v) { return (hvec)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
+INLINE void store_bytes(void *to, ivec v) {
+  __m128i halves =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+  _mm_storel_epi64(to, _mm_packs_epi16(halves, halves));
+}
 #else
 #define EVEN 0, 2, 4, 6
 #define ODD 1, 3, 5, 7
+INLINE void store_bytes(void *to, ivec v) { memcpy(to, (int8_t[]){v[0], v[1], v[2], v[3]}, LANES); }
+#if NEON
+INLINE vec larger(vec a, vec b) { return vmaxq_f32(a, b); }
+INLINE uvec widen(hvec h) { return vmovl_u16(h); }
+INLINE vec widen_f16(hvec h) { return vcvt_f32_f16((float16x4_t)h); }
+INLINE hvec narrow_f16(vec v) { return (hvec)vcvt_f16_f32(v); }
+#else
 INLINE vec larger(vec a, vec b) { return choose(a > b, a, b); }
 INLINE uvec widen(hvec h) { return __builtin_convertvector(h, uvec); }
-INLINE vec widen_f16(hvec h) { return (vec){from_f16(h[0]), from_f16(h[1]), from_f16(h[2]), from_f16(h[3])}; }
-INLINE hvec narrow_f16(vec v) { return (hvec){to_f16(v[0]), to_f16(v[1]), to_f16(v[2]), to_f16(v[3])}; }
+INLINE vec widen_f16(hvec h) {
+  uvec rest = (widen(h) & 0x7fff) << 13;  // as a float this is 2^112 too small, unless it is not finite
+  return (vec)((uvec)((vec)rest * 0x1p112f) | ((uvec)((ivec)rest >= 0x7c00 << 13) & 0x7f800000) |
+               (widen(h) & 0x8000) << 16);
+}
+static __attribute__((noinline, unused)) hvec narrow_f16(vec v) {
+  return (hvec){to_f16(v[0]), to_f16(v[1]), to_f16(v[2]), to_f16(v[3])};
+}
+#endif
 #endif
 
 // Makes the compiler put x in a register at this point, and forget what it holds.
@@ -75,8 +95,12 @@ INLINE vec load_as(int64_t type, const void *data, int64_t i) {
 }
 
 INLINE hvec narrow_bf16(vec v) {
+#if BF16_DOTS
+  return (hvec)_mm512_cvtneps_pbh(v);
+#else
   uvec bits = (uvec)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
   return __builtin_convertvector((uvec)choose(v == v, (vec)rounded, splat(NAN)) >> 16, hvec);
+#endif
 }
 
 INLINE void store_as(int64_t type, void *data, int64_t i, vec v) {
@@ -91,6 +115,7 @@ INLINE void store_as(int64_t type, void *data, int64_t i, vec v) {
 // The first n lanes from offset i of a tensor, and zeros in the others.
 INLINE vec load_first(const Tensor *t, int64_t i, int64_t n) {
   if (__builtin_expect(n >= LANES, 1)) return load_as(t->type, t->data, i);
+  if (n <= 0) return splat(0);
   float some[LANES] = {0};
   for (int64_t l = 0; l < n; l++) some[l] = get(t, i + l);
   return load(some);
@@ -115,6 +140,25 @@ INLINE void unpack(float *to, const Tensor *t, int64_t i, int64_t n) {
 
 INLINE vec lane_numbers(void) { return (vec){EVEN} / 2; }
 
+INLINE vec keep_first(int64_t n, vec v) { return choose(lane_numbers() < (float)n, v, splat(0)); }
+
+// Asks for some bytes in the second cache.
+INLINE void prefetch(const void *from, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch((const char *)from + i, 0, 2);
+}
+
+// Exchanges the rows and columns of a square.
+INLINE void transpose(vec v[LANES]) {
+  UNROLL for (int n = LANES; n > 1; n /= 2) {
+    vec dealt[LANES];
+    UNROLL for (int i = 0; i < LANES / 2; i++) {
+      dealt[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN);
+      dealt[LANES / 2 + i] = SHUFFLE(v[2 * i], v[2 * i + 1], ODD);
+    }
+    UNROLL for (int i = 0; i < LANES; i++) v[i] = dealt[i];
+  }
+}
+
 // The sums of neighbouring lanes: those of a, then those of b.
 INLINE vec pair_sums(vec a, vec b) { return SHUFFLE(a, b, EVEN) + SHUFFLE(a, b, ODD); }
 
@@ -128,21 +172,46 @@ INLINE float max_of(vec v) {
   return v[0];
 }
 
-// A vector whose lane i is the sum of v[i], which is overwritten.
-INLINE vec sums_of(vec v[LANES]) {
-  UNROLL for (int n = LANES / 2; n > 0; n /= 2) {
-    UNROLL for (int i = 0; i < n; i++) v[i] = pair_sums(v[2 * i], v[2 * i + 1]);
+// Sums each n neighbouring lanes of n vectors, which are overwritten, into the lanes of one.
+INLINE vec sums_of(vec *v, int n) {
+  UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+    UNROLL for (int i = 0; i < half; i++) {
+      if (half < n) v[i] = pair_sums(v[2 * i], v[2 * i + 1]);
+    }
   }
   return v[0];
 }
 
-// e^x to about 2e-7, for x up to 88. It is exactly zero below -87, and a NaN stays one.
-INLINE vec exp_of(vec x) {
-  const float shift = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  vec shifted = x * (float)M_LOG2E + shift, n = shifted - shift;
-  vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n·ln 2, in two exact pieces
-  vec series = splat(1 / 720.f);
-  UNROLL for (int i = 0; i < 6; i++) series =
-      series * r + (float[]){1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1, 1}[i];
-  return choose(x < -87, splat(0), series * (vec)(((uvec)shifted + 127) << 23));
+// Lane i gets what was in lane i + by, which wraps around.
+INLINE vec rotate(vec v, int by) {
+#ifndef __clang__
+  return __builtin_shuffle(v, (ivec){EVEN} / 2 + by);
+#else
+  vec turned;
+  UNROLL for (int i = 0; i < LANES; i++) turned[i] = v[(i + by) % LANES];
+  return turned;
+#endif
+}
+
+// Puts even elements and odd ones back in order.
+INLINE void interleave(vec v[2]) {
+  UNROLL for (int n = LANES; n > 1; n /= 2) {  // dealing them out this often comes full circle
+    vec even = SHUFFLE(v[0], v[1], EVEN);
+    v[1] = SHUFFLE(v[0], v[1], ODD), v[0] = even;
+  }
+}
+
+// Adding this leaves the nearest integer in a float's low bits.
+#define TO_INTEGER 0x1.8p23f
+
+// Terms of a series, for a result that is good to about 2e-7, or to well within a bfloat16.
+enum { EXACT = 7, ROUGH = 4 };
+
+// 2^x, for x up to 127. It is exactly zero below -126, and a NaN stays one.
+INLINE vec exp2_of(vec x, int terms) {
+  // Those of Taylor's: (ln 2)^i / i!
+  const float c[] = {1, 0.69314718f, 0.24022651f, 0.055504109f, 0.0096181291f, 0.0013333558f, 0.00015403530f};
+  vec shifted = x + TO_INTEGER, r = x - (shifted - TO_INTEGER), series = splat(c[terms - 1]);
+  UNROLL for (int i = terms - 2; i >= 0; i--) series = series * r + c[i];
+  return choose(x < -126, splat(0), series * (vec)(((uvec)shifted + 127) << 23));
 }

@@ -24,6 +24,7 @@ type Tensor struct {
 	Name       string
 	Rows, Cols int  // Cols is zero for a vector
 	Transposed bool // the file has it as [Cols, Rows]
+	Table      bool // its rows are only looked up, never multiplied
 }
 
 // Len returns the number of elements.

@@ -16,6 +16,10 @@ func (w binder) matrix(module string, rows, cols int) kernels.Weight {
 	return w.Weight(checkpoint.Tensor{Name: module + ".weight", Rows: rows, Cols: cols})
 }
 
+func (w binder) table(module string, rows, cols int) kernels.Weight {
+	return w.Weight(checkpoint.Tensor{Name: module + ".weight", Rows: rows, Cols: cols, Table: true})
+}
+
 // A projection is one nn.Linear.
 type projection struct {
 	module  string

@@ -15,11 +15,11 @@ type ends struct {
 // ends comes before the layers: a tensor is in memory twice while it is
 // loaded, and these are the largest.
 func (w binder) ends(c checkpoint.Config, embedding string, norm kernels.Norm) ends {
-	e := ends{embedding: w.matrix(embedding, c.Vocab, c.Dim), norm: norm}
-	if e.head.Weight = e.embedding; !c.Tied {
-		e.head.Weight = w.matrix("lm_head", c.Vocab, c.Dim)
+	if c.Tied {
+		both := w.matrix(embedding, c.Vocab, c.Dim)
+		return ends{both, norm, kernels.Linear{Weight: both}}
 	}
-	return e
+	return ends{w.table(embedding, c.Vocab, c.Dim), norm, kernels.Linear{Weight: w.matrix("lm_head", c.Vocab, c.Dim)}}
 }
 
 func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kernels.Tensor {

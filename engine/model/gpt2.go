@@ -23,7 +23,7 @@ func newGPT2(c checkpoint.Config, w binder) *gpt2 {
 		weight := checkpoint.Tensor{Name: module + ".weight", Rows: outputs, Cols: inputs, Transposed: true}
 		return kernels.Linear{Weight: w.Weight(weight), Bias: w.vector(module+".bias", outputs)}
 	}
-	m := &gpt2{Config: c, ends: w.ends(c, "transformer.wte", norm("transformer.ln_f")), positions: w.matrix("transformer.wpe", c.Context, c.Dim)}
+	m := &gpt2{Config: c, ends: w.ends(c, "transformer.wte", norm("transformer.ln_f")), positions: w.table("transformer.wpe", c.Context, c.Dim)}
 	for i := range c.Layers {
 		layer := fmt.Sprintf("transformer.h.%d.", i)
 		m.blocks = append(m.blocks, block{

@@ -33,13 +33,18 @@ func New(c checkpoint.Config, load Loader) Model {
 // Outline returns the model with weights of type t that have shapes but no
 // memory, and the tensors that it needs of a checkpoint.
 func Outline(c checkpoint.Config, t kernels.DType) (Model, []checkpoint.Tensor) {
-	o := &outliner{dtype: t}
+	return OutlineAs(c, func(checkpoint.Tensor) kernels.DType { return t })
+}
+
+// OutlineAs is like [Outline], with a type for each weight.
+func OutlineAs(c checkpoint.Config, typeOf func(checkpoint.Tensor) kernels.DType) (Model, []checkpoint.Tensor) {
+	o := &outliner{typeOf: typeOf}
 	m := New(c, o)
 	return m, o.needed
 }
 
 type outliner struct {
-	dtype  kernels.DType
+	typeOf func(checkpoint.Tensor) kernels.DType
 	needed []checkpoint.Tensor
 }
 
@@ -49,7 +54,7 @@ func (o *outliner) Weight(parts ...checkpoint.Tensor) kernels.Weight {
 	for _, t := range parts {
 		src = append(src, kernels.Block{Rows: t.Rows, Cols: t.Cols})
 	}
-	return kernels.Weight{Data: kernels.NewTensor(0, o.dtype, src.Shape()...)}
+	return kernels.Weight{Data: kernels.NewTensor(0, o.typeOf(parts[0]), src.Shape()...)}
 }
 
 func (o *outliner) Constant(values []float32) kernels.Tensor {

@@ -1,12 +1,14 @@
 // Package cpu is the Device that runs tacho's C kernels on the processor.
 //
 // Weights and the KV cache have the types that they are given; what passes
-// between ops, and all arithmetic, is float32. The instruction set is chosen
+// between ops, and all sums, are float32. A variant that multiplies bfloat16 or
+// int8 as they are first brings the other factor to that type. The instruction set is chosen
 // when a program is compiled, from what the processor reports.
 package cpu
 
 import (
 	"cmp"
+	"io"
 
 	native "tacho/csrc/cpu"
 	"tacho/kernels"
@@ -17,6 +19,9 @@ import (
 // Options configure the Device.
 type Options struct {
 	Threads int // zero for all that the process may use
+
+	NoSelfCheck bool      // trust the variants without trying them first
+	Warnings    io.Writer // nil for none
 }
 
 // Open returns a new CPU Device.
@@ -31,33 +36,46 @@ func Open(o Options) (kernels.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &device{info: info, pool: pool}, nil
+	o.Warnings = cmp.Or(o.Warnings, io.Discard)
+	return &device{Options: o, info: info, pool: pool, builtIn: native.Variants, checks: selfCheck{failed: map[string]bool{}}}, nil
 }
 
 type device struct {
+	Options
 	host.Memory
-	info  kernels.Info
-	pool  *native.Pool
-	files []*file
+	info    kernels.Info
+	pool    *native.Pool
+	builtIn func(op string) []native.Variant
+	files   []*file
+	checks  selfCheck
 }
 
 func (d *device) Info() kernels.Info { return d.info }
 
 func (d *device) Activation(kernels.DType) kernels.DType { return kernels.F32 }
 
+// panels is the layout of a matrix, which csrc/cpu/tensor.h describes.
+var panels = host.Layout{
+	Rows: native.PanelRows,
+	Bytes: func(t kernels.DType, rows, cols int) int {
+		return (rows + native.PanelRows - 1) / native.PanelRows * native.PanelBytes(int64(t), cols)
+	},
+	Store: func(memory []byte, w kernels.Tensor, first int, values []float32) {
+		t, cols := int64(w.Type), w.Shape[1]
+		native.Pack(memory[first/native.PanelRows*native.PanelBytes(t, cols):], t, values, cols)
+	},
+}
+
 func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.Weight, error) {
-	layout := host.RowMajor
-	if k := src[0].Cols; k > 0 {
-		layout = host.Layout{Rows: native.PanelRows, Cols: 2, Store: func(panel []byte, t kernels.DType, rows []float32) {
-			native.Pack(panel, int64(t), rows, k)
-		}}
+	if src[0].Cols == 0 {
+		return d.Load(t, src, host.RowMajor, d.info.Threads)
 	}
-	return d.Load(t, src, layout, d.info.Threads)
+	return d.Load(t, src, panels, d.info.Threads)
 }
 
 // variants returns the built-in variants of an op, then those from files.
 func (d *device) variants(op string) []native.Variant {
-	all := native.Variants(op)
+	all := d.builtIn(op)
 	for _, f := range d.files {
 		if v, ok := f.variants[op]; ok {
 			all = append(all, v)
@@ -69,8 +87,10 @@ func (d *device) variants(op string) []native.Variant {
 func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	args := abi.Args(op)
 	for _, v := range d.variants(op.Def.Name) {
-		all = append(all, kernels.Variant{Name: v.Name, Misfit: cmp.Or(abi.Misfit(op), v.MisfitOn(d.info.Threads, args))})
+		plan := v.Plan(d.info.Threads, args)
+		all = append(all, kernels.Variant{Name: v.Name, Misfit: cmp.Or(abi.Misfit(op), plan.Misfit), Rounds: kernels.DType(plan.Rounds)})
 	}
+	d.vet(op, all)
 	return all
 }
 

@@ -15,7 +15,7 @@ import (
 
 func open(t testing.TB, threads int) kernels.Device {
 	t.Helper()
-	dev, err := cpu.Open(cpu.Options{Threads: threads})
+	dev, err := cpu.Open(cpu.Options{Threads: threads, NoSelfCheck: true})
 	must(t, err)
 	t.Cleanup(func() { must(t, dev.Close()) })
 	return dev
@@ -30,7 +30,7 @@ func must(t testing.TB, err error) {
 
 func TestEveryVariantMatchesTheReference(t *testing.T) {
 	misfits := map[string]string{} // of each variant; empty once it has run
-	for dtype, threads := range map[kernels.DType]int{kernels.F32: 1, kernels.BF16: 2, kernels.F16: 5} {
+	for dtype, threads := range map[kernels.DType]int{kernels.F32: 1, kernels.BF16: 2, kernels.F16: 5, kernels.I8: 3} {
 		dev := open(t, threads)
 		for _, c := range optest.Cases() {
 			results, err := optest.Checker{Device: dev, DType: dtype}.Check(c)

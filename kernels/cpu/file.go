@@ -108,24 +108,3 @@ func (d *device) Files() (all []kernels.File) {
 	}
 	return all
 }
-
-// Source implements [kernels.Extensible].
-func (d *device) Source(op, variant string) (text, extension string, err error) {
-	variants := native.Variants(op)
-	at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == variant })
-	if at < 0 {
-		return "", "", fmt.Errorf("%s has no built-in variant %q on cpu; `tacho op list %[1]s` names them", op, variant)
-	}
-	read := func(name string) string {
-		text, _ := native.Sources.ReadFile(name)
-		return string(text)
-	}
-	v := variants[at]
-	if v.File == v.Unit {
-		return read(v.File), ".c", nil
-	}
-	// A tuned variant is a header, which the unit of an instruction set includes.
-	comment, code, _ := strings.Cut(read(v.File), "#pragma once\n")
-	_, unit, _ := strings.Cut(read(v.Unit), "\n")
-	return comment + strings.Replace(unit, "#include \"tuned.h\"\n", code+"\n", 1), ".c", nil
-}

@@ -81,7 +81,7 @@ func TestAFileIsDescribedAndReplaced(t *testing.T) {
 	if fault := verdict(t, dev, "attn_decode"); fault != "" || file().Launches == 0 || file().Launches%2 != 0 {
 		t.Errorf("%q after %d launches of two phases", fault, file().Launches)
 	}
-	must(t, load(t, dev, strings.Replace(good, "(float)a->scale", "(float)a->scale * 1.01f", 1)))
+	must(t, load(t, dev, strings.Replace(good, "a->scale * M_LOG2E", "a->scale * M_LOG2E * 1.01", 1)))
 	if fault := verdict(t, dev, "attn_decode"); !strings.Contains(fault, "should be") || len(dev.(kernels.Extensible).Files()) != 1 {
 		t.Errorf("a wrong scale gives %q", fault)
 	}
@@ -123,4 +123,25 @@ func TestBadFilesAreErrors(t *testing.T) {
 		}
 	}()
 	t.Log(*[]*int{nil}[0])
+}
+
+// No built-in variant runs norm_qkv_rope whole, and the file's matmul is only a part of it.
+func TestAFileRunsOnlyWhereItIsPreferred(t *testing.T) {
+	dev := open(t, 1)
+	b := kernels.NewBuilder(0, kernels.F32)
+	cache := b.Temp(1, 1, 1, 32)
+	b.NormQKVRope(b.Temp(1, 1, 32), kernels.KV{K: cache, V: cache}, b.Temp(1, 8), kernels.Norm{Weight: b.Temp(8)},
+		kernels.Linear{Weight: kernels.Weight{Data: b.Temp(96, 8)}}, kernels.Rotation{}, b.TempOf(kernels.I32, 1))
+	ops, err := b.Ops()
+	must(t, err)
+	for _, op := range []string{"norm_qkv_rope", "matmul"} {
+		must(t, load(t, dev, strings.Replace(source(t, dev, "add", "plain"), "ROW(add", "ROW("+op, 1)))
+		for _, preferred := range [][]string{nil, {"mine"}} {
+			selected, err := kernels.Select(dev, ops, nil, preferred...)
+			must(t, err)
+			if runs := slices.ContainsFunc(selected, func(op kernels.Op) bool { return op.Variant == "mine" }); runs != (preferred != nil) {
+				t.Errorf("a file for %s, with %q preferred, gives %+v", op, preferred, selected)
+			}
+		}
+	}
 }

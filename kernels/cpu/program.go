@@ -26,7 +26,7 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	for i, op := range ops {
 		variants, args := d.variants(op.Def.Name), abi.Args(op)
 		at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == op.Variant })
-		if at < 0 || cmp.Or(abi.Misfit(op), variants[at].MisfitOn(threads, args)) != "" {
+		if at < 0 || cmp.Or(abi.Misfit(op), variants[at].Plan(threads, args).Misfit) != "" {
 			return nil, fmt.Errorf("compile %v on cpu: no variant %q fits it", op, op.Variant)
 		}
 		calls[i] = native.Call{Variant: variants[at], Args: args}

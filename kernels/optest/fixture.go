@@ -2,6 +2,7 @@ package optest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math"
 	"math/rand/v2"
@@ -22,8 +23,10 @@ type Fixture struct {
 	*kernels.Builder
 	DType kernels.DType // of weights and caches
 
+	matrixType kernels.DType
 	dev        kernels.Device
 	activation kernels.DType // of the device under test
+	inputs     kernels.DType // if set, the values of input activations are of this type
 	exact      bool          // 16-bit outputs are float64 instead
 	rng        *rand.Rand
 	workspace  kernels.Tensor
@@ -39,10 +42,18 @@ type buffer struct {
 	output         bool
 }
 
-func newFixture(dev kernels.Device, t, activation kernels.DType, exact bool) *Fixture {
-	f := &Fixture{DType: t, dev: dev, activation: activation, exact: exact, rng: rand.New(rand.NewPCG(1, 2))}
+// floatType returns the type of the vectors and caches beside matrices of type t.
+func floatType(t kernels.DType) kernels.DType {
+	if t == kernels.I8 {
+		return kernels.BF16
+	}
+	return t
+}
+
+func newFixture(dev kernels.Device, t, activation, inputs kernels.DType, exact bool) *Fixture {
+	f := &Fixture{DType: floatType(t), matrixType: t, dev: dev, activation: activation, inputs: inputs, exact: exact, rng: rand.New(rand.NewPCG(1, 2))}
 	f.workspace, f.err = dev.Alloc(kernels.I32, workspaceBytes/4)
-	f.Builder = kernels.NewBuilder(f.workspace.Addr, dev.Activation(t))
+	f.Builder = kernels.NewBuilder(f.workspace.Addr, dev.Activation(f.DType))
 	return f
 }
 
@@ -60,10 +71,7 @@ func (f *Fixture) free() error {
 // tensor makes an operand that holds values, or NaN if there are none.
 func (f *Fixture) tensor(t kernels.DType, output bool, values []float64, shape ...int) kernels.Tensor {
 	if output && f.exact && t.Size() == 2 {
-		rounded := make([]byte, len(values)*t.Size())
-		kernels.Encode(rounded, t, values)
-		kernels.Decode(values, t, rounded)
-		t = kernels.F64
+		values, t = rounded(values, t), kernels.F64
 	}
 	size := kernels.NewTensor(0, t, shape...).Bytes() + 2*guardBytes
 	whole, err := f.dev.Alloc(t, size/t.Size())
@@ -72,6 +80,13 @@ func (f *Fixture) tensor(t kernels.DType, output bool, values []float64, shape .
 	kernels.Encode(b.before[guardBytes:], t, values)
 	f.buffers = append(f.buffers, b)
 	return b.operand
+}
+
+func rounded(values []float64, t kernels.DType) []float64 {
+	data := make([]byte, len(values)*t.Size())
+	kernels.Encode(data, t, values)
+	kernels.Decode(values, t, data)
+	return values
 }
 
 func (f *Fixture) normal(mean, std float64, shape ...int) []float64 {
@@ -84,7 +99,7 @@ func (f *Fixture) normal(mean, std float64, shape ...int) []float64 {
 
 // Normal returns an activation of mean 0.25 and variance 1.
 func (f *Fixture) Normal(shape ...int) kernels.Tensor {
-	return f.tensor(f.activation, false, f.normal(0.25, 1, shape...), shape...)
+	return f.tensor(f.activation, false, rounded(f.normal(0.25, 1, shape...), cmp.Or(f.inputs, kernels.F64)), shape...)
 }
 
 // Output returns an activation full of NaN, which is compared with the reference's.
@@ -121,7 +136,7 @@ func (f *Fixture) Vector(n int) kernels.Tensor {
 
 // Matrix returns a weight, loaded by the device.
 func (f *Fixture) Matrix(n, k int) kernels.Weight {
-	w, err := f.dev.LoadWeight(f.DType, kernels.WeightSource{{Rows: n, Cols: k, Seed: f.rng.Uint64(), Std: float32(1 / math.Sqrt(float64(k)))}})
+	w, err := f.dev.LoadWeight(f.matrixType, kernels.WeightSource{{Rows: n, Cols: k, Seed: f.rng.Uint64(), Std: float32(1 / math.Sqrt(float64(k)))}})
 	if f.err = errors.Join(f.err, err); err == nil {
 		f.weights = append(f.weights, w)
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 
 	"tacho/kernels"
@@ -34,7 +35,7 @@ type Result struct {
 // A Checker runs cases on a device.
 type Checker struct {
 	Device  kernels.Device
-	DType   kernels.DType // of weights and caches
+	DType   kernels.DType // of weights and caches; int8 is that of matrices alone, beside bfloat16
 	Options kernels.Options
 	// Only, if set, picks the variants to check.
 	Only func(op kernels.Op, variant string) bool
@@ -43,10 +44,14 @@ type Checker struct {
 // Check runs c on each of the device's variants. Its error is about the case or
 // the device; the Results have the variants'.
 func (k Checker) Check(c Case) (results []Result, err error) {
-	activation := k.Device.Activation(k.DType)
-	f := newFixture(k.Device, k.DType, activation, false)
-	defer func() { err = errors.Join(err, f.free()) }()
-	op, err := f.record(c)
+	trials := map[kernels.DType]*trial{} // by the type that their inputs are rounded to
+	defer func() {
+		for _, t := range trials {
+			err = errors.Join(err, t.free())
+		}
+	}()
+	trials[0] = k.newTrial(c, 0)
+	op, err := trials[0].op, trials[0].err
 	if err != nil {
 		return nil, err
 	}
@@ -54,39 +59,65 @@ func (k Checker) Check(c Case) (results []Result, err error) {
 	if op.Def.Fused() {
 		variants = append(variants, kernels.Variant{Name: kernels.Unfused}, kernels.Variant{Name: kernels.Plain})
 	}
-	expected := sync.OnceValues(func() ([][]float64, error) { return reference(c, k.DType, activation) })
 	for _, v := range variants {
 		if k.Only != nil && !k.Only(op, v.Name) {
 			continue
 		}
 		r := Result{Variant: v}
 		if v.Misfit == "" {
-			want, err := expected()
-			if err != nil {
+			// A variant that rounds its inputs is checked as on a device whose activations have that type.
+			if trials[v.Rounds] == nil {
+				trials[v.Rounds] = k.newTrial(c, v.Rounds)
+			}
+			t := trials[v.Rounds]
+			want, err := t.expected()
+			if err = errors.Join(err, t.err); err != nil {
 				return nil, err
 			}
-			var got [][]float64
-			if got, r.Err = f.run(op, v.Name, k.Options); r.Err == nil {
-				r.Err = f.compare(got, want)
-			}
+			r.Err = t.try(v.Name, k.Options, want)
 		}
 		results = append(results, r)
 	}
 	return results, nil
 }
 
-func reference(c Case, t, activation kernels.DType) ([][]float64, error) {
-	dev, err := ref.Open(ref.Options{})
+// A trial is a case on the device, and what the reference makes of it.
+type trial struct {
+	*Fixture
+	op       kernels.Op
+	expected func() ([][]float64, error)
+}
+
+func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
+	activation := k.Device.Activation(floatType(k.DType))
+	t := &trial{Fixture: newFixture(k.Device, k.DType, activation, inputs, false)}
+	t.op, t.err = t.record(c)
+	t.expected = sync.OnceValues(func() ([][]float64, error) {
+		dev, err := ref.Open(ref.Options{})
+		if err != nil {
+			return nil, err
+		}
+		defer dev.Close()
+		f := newFixture(dev, k.DType, activation, inputs, true)
+		op, err := f.record(c)
+		if err != nil {
+			return nil, err
+		}
+		return f.run([]kernels.Op{op}, kernels.Options{})
+	})
+	return t
+}
+
+func (t *trial) try(variant string, o kernels.Options, want [][]float64) error {
+	selected, err := kernels.Select(t.dev, []kernels.Op{t.op}, map[string]string{t.op.Def.Name: variant})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer dev.Close()
-	f := newFixture(dev, t, activation, true)
-	op, err := f.record(c)
+	got, err := t.run(selected, o)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return f.run(op, kernels.Plain, kernels.Options{})
+	return t.compare(got, want, Narrowing(selected))
 }
 
 func (f *Fixture) record(c Case) (kernels.Op, error) {
@@ -101,8 +132,8 @@ func (f *Fixture) record(c Case) (kernels.Op, error) {
 	return ops[0], nil
 }
 
-// run returns what a variant leaves in each output, or an error if it changed anything else.
-func (f *Fixture) run(op kernels.Op, variant string, o kernels.Options) (outputs [][]float64, err error) {
+// run returns what ops leave in each output, or an error if they changed anything else.
+func (f *Fixture) run(ops []kernels.Op, o kernels.Options) (outputs [][]float64, err error) {
 	err = f.dev.Write(f.workspace, bytes.Repeat([]byte{poison}, f.WorkspaceBytes()))
 	for _, b := range f.buffers {
 		err = errors.Join(err, f.dev.Write(b.whole, b.before))
@@ -110,7 +141,7 @@ func (f *Fixture) run(op kernels.Op, variant string, o kernels.Options) (outputs
 	if err != nil {
 		return nil, err
 	}
-	if err := launch(f.dev, op, variant, o); err != nil {
+	if err := launch(f.dev, ops, o); err != nil {
 		return nil, err
 	}
 	for i, b := range f.buffers {
@@ -132,11 +163,7 @@ func (f *Fixture) run(op kernels.Op, variant string, o kernels.Options) (outputs
 	return outputs, nil
 }
 
-func launch(dev kernels.Device, op kernels.Op, variant string, o kernels.Options) error {
-	ops, err := kernels.Select(dev, []kernels.Op{op}, map[string]string{op.Def.Name: variant})
-	if err != nil {
-		return err
-	}
+func launch(dev kernels.Device, ops []kernels.Op, o kernels.Options) error {
 	p, err := dev.Compile(ops, kernels.Tensor{}, kernels.Tensor{}, o)
 	if err != nil {
 		return err
@@ -151,11 +178,28 @@ func launch(dev kernels.Device, op kernels.Op, variant string, o kernels.Options
 // roundoff is the largest relative error of one rounding.
 var roundoff = map[kernels.DType]float64{kernels.BF16: 0x1p-8, kernels.F16: 0x1p-11, kernels.F32: 0x1p-24}
 
+// Narrowing returns the type whose rounding some selected ops add to that of
+// their operands' types, or zero. It is bfloat16 also where they norm their
+// inputs and then quantise them, since the norm's last bit can move one by a step.
+func Narrowing(selected []kernels.Op) (t kernels.DType) {
+	normed := false
+	for _, op := range selected {
+		normed = normed || strings.HasPrefix(op.Def.Name, "norm")
+		if normed && slices.ContainsFunc(op.In, func(x kernels.Tensor) bool { return x.Type == kernels.I8 }) {
+			return kernels.BF16
+		}
+		if roundoff[op.Rounds] > roundoff[t] {
+			t = op.Rounds
+		}
+	}
+	return t
+}
+
 // compare allows each element one rounding to its type, plus noise in
 // proportion to the output's size: that of float32 sums, or of a few roundings
 // of the activations between a fused op's parts.
-func (f *Fixture) compare(got, want [][]float64) error {
-	noise := max(1e-5, 4*roundoff[f.activation])
+func (f *Fixture) compare(got, want [][]float64, narrowed kernels.DType) error {
+	noise := max(1e-5, 4*roundoff[f.activation], 4*roundoff[narrowed])
 	for i, b := range f.buffers {
 		written := slices.DeleteFunc(slices.Clone(want[i]), math.IsNaN)
 		if b.output && len(written) == 0 {

@@ -11,6 +11,7 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"tacho/kernels"
+	"tacho/kernels/optest"
 )
 
 // A Verdict describes the worst row of an op's outputs.
@@ -30,9 +31,9 @@ var roundoff = map[kernels.DType]float64{kernels.BF16: 0x1p-8, kernels.F16: 0x1p
 // sumNoise stands in for the roundoff of float32, whose long sums round many times.
 const sumNoise = 5e-5
 
-// noise returns the roundoff of the op's activations.
-func (s *Snapshot) noise() float64 {
-	noise := sumNoise
+// noise returns the roundoff of the op's activations, as the ops that ran take them.
+func (s *Snapshot) noise(ran []kernels.Op) float64 {
+	noise := max(sumNoise, roundoff[optest.Narrowing(ran)])
 	for _, o := range s.operands {
 		if o.Present() && o.role.Dims[0] == "rows" {
 			noise = max(noise, roundoff[o.Type])
@@ -41,10 +42,11 @@ func (s *Snapshot) noise() float64 {
 	return noise
 }
 
-// Judge compares outputs with the reference's, row by row. A row is allowed
+// Judge compares the outputs of the ops that ran with the reference's, row by row. A row is allowed
 // one rounding to its type and two of the activations, and twice what a
 // rounding of the inputs moves it by, which is much where terms cancel.
-func (s *Snapshot) Judge(got [][]byte) (v Verdict, err error) {
+func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error) {
+	noise := s.noise(ran)
 	if s.want == nil {
 		if s.want, err = s.reference(0); err != nil {
 			return v, err
@@ -67,12 +69,13 @@ func (s *Snapshot) Judge(got [][]byte) (v Verdict, err error) {
 				continue
 			}
 			v.Judged++
-			e, limit := rowError(have, want), roundoff[o.Type]+2*s.noise()
+			e, limit := rowError(have, want), roundoff[o.Type]+2*noise
 			if o.Type == kernels.I32 {
 				limit = 0
 			} else if e > limit {
-				if s.moved == nil {
-					if s.moved, err = s.reference(s.noise()); err != nil {
+				if s.nudge != noise {
+					s.nudge = noise
+					if s.moved, err = s.reference(noise); err != nil {
 						return v, err
 					}
 				}
@@ -153,6 +156,11 @@ func (s *Snapshot) reference(nudge float64) ([][]byte, error) {
 		case o.output:
 			x.Type = o.exact()
 			memory[i] = make([]byte, x.Bytes())
+		case o.Type == kernels.I8: // whose products quantise their inputs too
+			values := make([]float32, x.Len())
+			kernels.Decode(values, o.held(), o.data)
+			x.Type, memory[i] = o.Type, make([]byte, kernels.MatrixBytes(o.Type, x.Shape[0], x.Shape[1]))
+			kernels.EncodeRows(memory[i], x, 0, values)
 		case nudge > 0 && o.role.Type == 0 && !o.role.Weight && !o.role.Indexed:
 			values := decode(o.Type, o.data)
 			for j := range values {

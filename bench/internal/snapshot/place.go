@@ -142,5 +142,5 @@ func (c *Copies) Check(selected []kernels.Op) (v Verdict, err error) {
 	if !bytes.Equal(after, c.image) {
 		return Verdict{Row: -1, Error: math.Inf(1), Fault: "it wrote to an input or a guard band"}, nil
 	}
-	return s.Judge(got)
+	return s.Judge(got, selected...)
 }

@@ -22,7 +22,8 @@ type Snapshot struct {
 
 	attr        []float64
 	operands    []operand // outputs, then inputs
-	want, moved [][]byte  // the reference's outputs, and those from nudged inputs
+	want, moved [][]byte  // the reference's outputs, and those from inputs nudged by:
+	nudge       float64
 }
 
 // An operand is a view of a region of memory. Its Addr counts from the region's start.

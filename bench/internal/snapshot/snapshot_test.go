@@ -63,7 +63,7 @@ func saveAll(t *testing.T, dev kernels.Device, forced map[string]string, each fu
 		must(t, run())
 		got, err := camera.Outputs(s, op)
 		must(t, err)
-		v, err := s.Judge(got)
+		v, err := s.Judge(got, op)
 		must(t, err)
 		paths[op.Def.Name] = filepath.Join(dir, op.Def.Name)
 		must(t, s.Write(paths[op.Def.Name], got))

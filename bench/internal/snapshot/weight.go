@@ -10,7 +10,7 @@ import (
 
 // weightTypes are those that a weight may have on a device. Here it is float32,
 // which holds the values of them all.
-var weightTypes = []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
+var weightTypes = []kernels.DType{kernels.BF16, kernels.F16, kernels.F32, kernels.I8}
 
 // held returns the type of o's data.
 func (o operand) held() kernels.DType {

@@ -76,23 +76,21 @@ func (m *Memory) Free(x kernels.Tensor) error {
 	return unix.Munmap(b)
 }
 
-// A Layout stores a weight in groups of Rows rows, with each row padded to a
-// multiple of Cols elements.
+// A Layout says how much memory a weight takes, and stores it there in groups of Rows rows.
 type Layout struct {
-	Rows, Cols int
-	Store      func(group []byte, t kernels.DType, rows []float32)
+	Rows  int
+	Bytes func(t kernels.DType, rows, cols int) int
+	Store func(memory []byte, w kernels.Tensor, first int, values []float32)
 }
 
 // RowMajor is the layout of an ordinary tensor.
-var RowMajor = Layout{Rows: 16, Cols: 1, Store: kernels.Encode[float32]}
+var RowMajor = Layout{Rows: 16, Bytes: kernels.MatrixBytes, Store: kernels.EncodeRows}
 
 // Load converts src to type t and stores it in the given layout.
 func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threads int) (kernels.Weight, error) {
 	shape := src.Shape()
 	rows, cols := shape[0], max(src[0].Cols, 1)
-	groups, groupBytes := roundUp(rows, l.Rows)/l.Rows, l.Rows*roundUp(cols, l.Cols)*t.Size()
-
-	size := roundUp(groups*groupBytes, cacheLine)
+	size := roundUp(l.Bytes(t, rows, cols), cacheLine)
 	if size > len(m.spare) {
 		var err error
 		if m.spare, err = m.reserve(max(size, weightChunk)); err != nil {
@@ -107,15 +105,16 @@ func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threa
 	dst := m.spare[:size]
 	m.spare = m.spare[size:]
 
-	parallel.Ranges(threads, groups, func(lo, hi int) {
+	w := kernels.NewTensor(address(dst), t, shape...)
+	parallel.Ranges(threads, roundUp(rows, l.Rows)/l.Rows, func(lo, hi int) {
 		buffer := make([]float32, l.Rows*cols)
 		for g := lo; g < hi; g++ {
 			values := buffer[:min(l.Rows, rows-g*l.Rows)*cols]
 			src.Read(values, g*l.Rows)
-			l.Store(dst[g*groupBytes:][:groupBytes], t, values)
+			l.Store(dst, w, g*l.Rows, values)
 		}
 	})
-	return kernels.Weight{Data: kernels.NewTensor(address(dst), t, shape...)}, nil
+	return kernels.Weight{Data: w}, nil
 }
 
 // From returns the bytes from addr to the end of its mapping, or nil if there is none.

@@ -1,0 +1,73 @@
+package cpu
+
+import (
+	"fmt"
+	"slices"
+
+	"tacho/kernels"
+	"tacho/kernels/optest"
+)
+
+// A selfCheck remembers which variants have matched the reference in this
+// process. It covers processors and compilers that tacho's tests have not met.
+type selfCheck struct {
+	failed  map[string]bool // by op, variant and type
+	running bool
+}
+
+// vet checks the tuned variants that fit op, best first, until one passes. Those that fail get a misfit.
+func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
+	if d.NoSelfCheck || d.checks.running {
+		return
+	}
+	t := kernels.F32
+	for o, x := range op.Operands() {
+		if o.Weight || o.Name == "k_cache" {
+			t = x.Type
+		}
+	}
+	for i, v := range variants {
+		if v.Misfit != "" {
+			continue
+		}
+		if v.Name == kernels.Plain || d.fileOf(v.Name) >= 0 || d.passes(op.Def.Name, v.Name, t) {
+			return
+		}
+		variants[i].Misfit = "failed its self-check on this processor"
+	}
+}
+
+func (d *device) passes(op, variant string, t kernels.DType) bool {
+	s, key := &d.checks, fmt.Sprint(op, " ", variant, " ", t)
+	if failed, ok := s.failed[key]; ok {
+		return !failed
+	}
+	s.running = true
+	err := d.runCases(op, variant, t)
+	s.running, s.failed[key] = false, err != nil
+	if err != nil {
+		fmt.Fprintf(d.Warnings, "warning: SELF-CHECK FAILED: variant %s of %s is wrong in %v on this processor, and is dropped: %v\n", variant, op, t, err)
+	}
+	return err == nil
+}
+
+// runCases runs the op's first case that the variant fits, and its last: a small one and a deep one.
+func (d *device) runCases(op, variant string, t kernels.DType) error {
+	checker := optest.Checker{Device: d, DType: t, Only: func(_ kernels.Op, name string) bool { return name == variant }}
+	cases := slices.DeleteFunc(optest.Cases(), func(c optest.Case) bool { return c.Op != op })
+	for range 2 {
+		for _, c := range cases {
+			results, err := checker.Check(c)
+			if err != nil {
+				return err
+			}
+			if r := results[0]; r.Err != nil {
+				return r.Err
+			} else if r.Misfit == "" {
+				break
+			}
+		}
+		slices.Reverse(cases)
+	}
+	return nil
+}

@@ -1,0 +1,37 @@
+package cpu
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	native "tacho/csrc/cpu"
+)
+
+// ownHeader matches the inclusion of one that is part of a variant, rather than of all variants' tools.
+var ownHeader = regexp.MustCompile(`#include "(linear|sampling)\.h"\n`)
+
+func readSource(name string) string {
+	text, _ := native.Sources.ReadFile(name)
+	return string(text)
+}
+
+// Source implements [kernels.Extensible].
+func (d *device) Source(op, variant string) (text, extension string, err error) {
+	variants := native.Variants(op)
+	at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == variant })
+	if at < 0 {
+		return "", "", fmt.Errorf("%s has no built-in variant %q on cpu; `tacho op list %[1]s` names them", op, variant)
+	}
+	v := variants[at]
+	if text = readSource(v.File); v.File != v.Unit {
+		// A tuned variant is a header, which the unit of an instruction set includes.
+		comment, code, _ := strings.Cut(text, "#pragma once\n")
+		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
+		text = comment + strings.Replace(unit, "#include \"tuned.h\"\n", code+"\n", 1)
+	}
+	return ownHeader.ReplaceAllStringFunc(text, func(line string) string {
+		return strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1)
+	}), ".c", nil
+}
