@@ -3,6 +3,7 @@ module tacho
 go 1.26.0
 
 require (
+	al.essio.dev/pkg/shellescape v1.6.1
 	github.com/NVIDIA/go-nvml v0.13.5-0
 	github.com/aclements/go-moremath v0.0.0-20210112150236-f10218a38794
 	github.com/ardanlabs/jinja v1.8.0

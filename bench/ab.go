@@ -40,6 +40,9 @@ func (s *Sweep) AB(ctx context.Context, a, b *engine.Engine, tolerance float64, 
 		if err != nil {
 			return fmt.Errorf("case %v: %w", c, err)
 		}
+		if sides.alike(c, rows) {
+			fmt.Fprintf(out, "\nIn case %v A and B run the same variants under the same settings, so any change is noise.\n", c)
+		}
 		printChanges(out, c, rows, total, labelOf(a.Device().Simulated))
 	}
 	return nil
@@ -48,7 +51,20 @@ func (s *Sweep) AB(ctx context.Context, a, b *engine.Engine, tolerance float64, 
 // A namedChange is that of a stage, or of an op within it.
 type namedChange struct {
 	name string
+	ofOp bool
 	stats.Change
+}
+
+// alike reports whether nothing that a case times differs between the sides.
+func (sides pair) alike(c batch, rows []namedChange) bool {
+	settings := func(e *engine.Engine) string {
+		b := e.Budget
+		if c.synthetic {
+			b.PrefillRows = 0
+		}
+		return fmt.Sprint(e.Device(), b.PageSize, b.KVDType, min(b.PrefillRows, c.inputTokens()), b.DecodeBatches, b.Eager)
+	}
+	return settings(sides[0]) == settings(sides[1]) && !slices.ContainsFunc(rows, func(r namedChange) bool { return r.ofOp })
 }
 
 // rounds runs a case Repeat times on both sides, after warming them up.
@@ -102,11 +118,11 @@ func (s *Sweep) compare(ctx context.Context, sides pair, c batch) (rows []namedC
 	}
 	if !c.synthetic {
 		total = stats.Paired(prefills)
-		rows = append([]namedChange{{"prefill", total}}, opChanges(prefillOps)...)
+		rows = append([]namedChange{{"prefill", false, total}}, opChanges(prefillOps)...)
 	}
 	if decodes != nil {
 		step := stats.Paired(decodes)
-		rows, total = slices.Concat(rows, []namedChange{{"decode step", step}}, opChanges(decodeOps)), total.Plus(step.Times(c.outputLen-1))
+		rows, total = slices.Concat(rows, []namedChange{{"decode step", false, step}}, opChanges(decodeOps)), total.Plus(step.Times(c.outputLen-1))
 	}
 	return rows, total, nil
 }
@@ -136,7 +152,7 @@ func opChanges(runs [][2][]trace.Step) (rows []namedChange) {
 	for _, name := range names {
 		unmeasured := slices.ContainsFunc(seconds[name], func(p [2]float64) bool { return min(p[0], p[1]) <= 0 })
 		if !slices.Equal(ran[name][0], ran[name][1]) && !unmeasured {
-			rows = append(rows, namedChange{"its " + name, stats.Paired(seconds[name])})
+			rows = append(rows, namedChange{"its " + name, true, stats.Paired(seconds[name])})
 		}
 	}
 	return rows
@@ -154,7 +170,7 @@ func printChanges(w io.Writer, c batch, rows []namedChange, total stats.Change, 
 		return "cannot tell"
 	}
 	var cells [][]any
-	for _, r := range append(rows, namedChange{"end to end", total}) {
+	for _, r := range append(rows, namedChange{"end to end", false, total}) {
 		change, low, high := r.Interval()
 		cells = append(cells, []any{
 			r.name, fmt.Sprintf("%.3f", 1e3*r.A), fmt.Sprintf("%.3f", 1e3*r.B), percent(change), percent(low) + " to " + percent(high), verdict(low, high),

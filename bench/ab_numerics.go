@@ -2,11 +2,13 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"tacho/bench/check"
+	"tacho/bench/internal/snapshot"
 	"tacho/bench/op"
 	"tacho/engine"
 	"tacho/kernels"
@@ -40,6 +42,14 @@ func (s *Sweep) checkNumerics(ctx context.Context, sides pair, yardstick float64
 		if report.Failure() != "" {
 			return explain(ctx, sides, seqs, fmt.Sprintf("in case %v B's logits are not A's: %s", c, report.Failure()), out)
 		}
+		for i, e := range sides {
+			if fault, err := checkAtDepth(e, c); err != nil {
+				return err
+			} else if fault != "" {
+				fmt.Fprintf(out, "FAIL: in case %v %s's %s\n", c, sideNames[i], fault)
+				return ErrNumerics
+			}
+		}
 		worst = max(worst, report.MedianRowError())
 	}
 	fmt.Fprintf(out, "PASS: %d op cases match float64, and B's logits match A's with a median row error of %.1e\n", cases, worst)
@@ -62,6 +72,42 @@ func (s *Sweep) sequences(c batch, vocab int) (seqs []check.Sequence) {
 		seqs = append(seqs, seq)
 	}
 	return seqs
+}
+
+// checkAtDepth checks attention against float64 at the depth of a case with
+// synthetic KV, which its short sequences do not reach. No other op sees the depth.
+func checkAtDepth(e *engine.Engine, c batch) (fault string, err error) {
+	if !c.synthetic {
+		return "", nil
+	}
+	var extents []kernels.Extent
+	for _, n := range c.fullLengths() {
+		extents = append(extents, kernels.Extent{Past: n - 2, New: 1})
+	}
+	_, ops, err := engine.Outline(e.Backend(), e.Config, e.Budget.Options, extents)
+	seen := map[string]bool{}
+	for _, op := range ops {
+		if kind := fmt.Sprint(op.Attr); err == nil && fault == "" && op.Def.Name == "attn_decode" && !seen[kind] {
+			seen[kind] = true
+			fault, err = checkMadeUp(e.Backend(), op, extents)
+		}
+	}
+	return fault, err
+}
+
+func checkMadeUp(dev kernels.Device, op kernels.Op, batch []kernels.Extent) (fault string, err error) {
+	copies, err := snapshot.MakeUp(op, batch).Place(dev, 1)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, copies.Free()) }()
+	placed := copies.Ops[0]
+	placed.Variant, placed.Rounds = op.Variant, op.Rounds
+	v, err := copies.Check([]kernels.Op{placed})
+	if v.Fault == "" {
+		return "", err
+	}
+	return fmt.Sprintf("%s (variant %s) differs from float64: %s", op.Def.Name, op.Variant, v.Fault), err
 }
 
 // explain looks for the first bad op in B, and failing that in A.

@@ -78,8 +78,8 @@ func newRoofline(runs []tracedRun) *roofline {
 
 // print writes the table. Without ceilings it has no shares of them.
 func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool) {
-	line := func(names []any, seconds jsonl.Float, cost work) []any {
-		cells := append(names, fmt.Sprintf("%.3f", 1e3*seconds), fmt.Sprintf("%.1f%%", 100*seconds/r.Traced))
+	line := func(cells []any, seconds jsonl.Float, cost work) []any {
+		cells = append(cells, fmt.Sprintf("%.3f", 1e3*seconds), fmt.Sprintf("%.1f%%", 100*seconds/r.Traced))
 		if cost == (work{}) || seconds == 0 {
 			return cells
 		}

@@ -29,6 +29,7 @@ func printSummary(w io.Writer, rows []row) {
 	}
 	var cells [][]any
 	for _, r := range rows {
+		r.bound(rows[len(rows)-1].ceilings) // the best, and those that the heading gives
 		prefill, decode := slices.Repeat([]any{"-"}, 5), slices.Repeat([]any{"-"}, 6)
 		if r.prefillKeys != nil {
 			prefill = []any{

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"tacho/bench/internal/snapshot"
 	"tacho/engine"
@@ -173,8 +174,6 @@ func (s *search) printBad(w io.Writer, e *engine.Engine, saveTo string) {
 	fmt.Fprintf(w, "  its inputs are saved; to replay them: %s\n", replayCommand(e, s.bad.Variant, saveTo))
 }
 
-var plainWord = regexp.MustCompile(`^[\w./+=,:@-]+$`)
-
 func replayCommand(e *engine.Engine, variant, path string) string {
 	if !strings.ContainsAny(path, "./") || strings.HasPrefix(path, "-") { // or it would pass for an op or a flag
 		path = "./" + path
@@ -191,10 +190,5 @@ func replayCommand(e *engine.Engine, variant, path string) string {
 			}
 		}
 	}
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
+	return shellescape.QuoteCommand(words)
 }

@@ -20,13 +20,15 @@ func TestABComparesVariantsFilesAndSettings(t *testing.T) {
 	u := newUser(t, "llama")
 	o := u.run(0, shortAB+"--batch 1 2 --a matmul_add=portable --b matmul=plain").
 		prints("A: matmul_add=portable\nB: matmul=plain\nPASS: ", "its matmul_add", "its norm_matmul_act", "case (2, 20, 3)", "decode step", "\nVERDICT: ")
-	if strings.Contains(o.stdout, "attn_") {
+	if strings.Contains(o.stdout, "attn_") || strings.Contains(o.stdout, "is noise") {
 		t.Errorf("an op that does not differ has a row:\n%s", o.stdout)
 	}
 	u.run(0, shortAB+"--b page-size=3 kv-cache-dtype=float32 chunked-prefill-size=7 threads=1").prints("A: unchanged", "VERDICT: ")
 	if o := u.run(0, shortAB+"--synthetic-kv --b page-size=3").prints("over synthetic KV"); strings.Contains(o.stdout, "prefill") {
 		t.Errorf("with no prefill it prints\n%s", o.stdout)
 	}
+
+	u.run(0, shortAB+"--synthetic-kv --b chunked-prefill-size=7 page-size=16").prints("any change is noise")
 
 	must(t, os.Mkdir(u.path("old one"), 0o777))
 	u.write("k.c", u.copyKernel("rope", "plain", "old one/k.c"))
@@ -50,6 +52,13 @@ func TestABTimesNothingThatIsWrong(t *testing.T) {
 			t.Errorf("a wrong kernel was timed:\n%s", o.stdout)
 		}
 	}
+}
+
+func TestABChecksSyntheticKVAtItsDepth(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("k.c", strings.Replace(u.copyKernel("attn_decode", "plain", "k.c"), "p <= position", "p <= min(position, 1500)", 1))
+	u.run(0, shortAB+"--b k.c --synthetic-kv --input-len 1400")
+	u.run(1, shortAB+"--b k.c --synthetic-kv --input-len 1900").prints("FAIL: in case (1, 1900, 3) B's attn_decode (variant k.c)")
 }
 
 func TestWatchOutlivesErrors(t *testing.T) {
@@ -94,6 +103,10 @@ func TestAKernelFileMustRun(t *testing.T) {
 		t.Errorf("the row is %v", row)
 	}
 	u.run(1, bench+"k.c --output-len 1").says("k.c never ran: no step had its ops")
+	u.run(0, "report result.jsonl")
+	if !strings.Contains(u.read("report.html"), "ran in none of the timed steps") {
+		t.Error("a report credits a file that never ran")
+	}
 	u.write("k.c", strings.Replace(text, "if (dim % SPAN)", "if (dim)", 1))
 	u.run(1, bench+"k.c").says("k.c never ran: for attn_decode at rows=1", "needs a head size")
 	u.write("k.cu", "")

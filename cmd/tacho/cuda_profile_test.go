@@ -67,7 +67,7 @@ func TestCUDARangesAndBrackets(t *testing.T) {
 func TestCUDAProfileOfAGraph(t *testing.T) {
 	u := onSimulator(t, "llama", "SGLANG_TORCH_PROFILER_DIR=.")
 	o := u.run(0, "bench --model m --input-len 3 --output-len 2 --profile --run-name", "it's mine").
-		prints("nsys profile --trace=cuda,nvtx", `--run-name 'it'\''s mine' --profile-activities CUDA_PROFILER`, "--nvtx-include 'layer 0/attn_decode'")
+		prints("nsys profile --trace=cuda,nvtx", `--run-name 'it'"'"'s mine' --profile-activities CUDA_PROFILER`, "--nvtx-include 'layer 0/attn_decode'")
 	for line := range strings.Lines(o.stdout) {
 		if (strings.HasPrefix(line, "Roofline") || strings.Contains(line, "overhead")) && !strings.Contains(line, "simulator") {
 			t.Errorf("a time has no label: %s", line)

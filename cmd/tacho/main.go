@@ -23,7 +23,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 // errReported ends a command that has already said why it failed.
 var errReported = errors.New("failed")
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() { cuda.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
 	root := &cobra.Command{

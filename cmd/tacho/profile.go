@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/pflag"
 
 	"tacho/bench"
@@ -74,7 +75,7 @@ func (p *profileFlags) printCommands(dev kernels.Info, decodes bool) {
 	}
 	tacho := append(slices.Clone(os.Args), "--profile-activities", "CUDA_PROFILER", "--result-filename=")
 	show := func(what, tool string, more ...string) {
-		fmt.Printf("\n%s:\n  %s %s\n", what, tool, shellWords(slices.Concat(tacho, more)...))
+		fmt.Printf("\n%s:\n  %s %s\n", what, tool, shellescape.QuoteCommand(slices.Concat(tacho, more)))
 	}
 	if dev.Name != "cuda" {
 		show("To see these steps in Nsight Systems", "nsys profile --trace=nvtx --output=tacho --force-overwrite=true")

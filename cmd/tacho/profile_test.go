@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -138,12 +137,4 @@ func TestSyntheticKVSkipsThePrefill(t *testing.T) {
 		t.Errorf("the row is %v", row)
 	}
 	u.refuses(1, bench+"--synthetic-kv --output-len 1", "--output-len of 2 or more")
-}
-
-func TestPrintedCommandsKeepTheirWords(t *testing.T) {
-	words := []string{"plain=1", "", "a b", `{"n": 2}`, "it's", "$(x) `y` \\ * ~", "é\n"}
-	got, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '%s|' "+shellWords(words...)).Output()
-	if want := strings.Join(words, "|") + "|"; err != nil || string(got) != want {
-		t.Errorf("the shell reads %q (%v), want %q", got, err, want)
-	}
 }

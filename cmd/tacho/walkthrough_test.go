@@ -16,7 +16,7 @@ func TestTheWalkThrough(t *testing.T) {
 	must(t, err)
 	u := newUser(t, "llama")
 	must(t, os.Symlink(self, u.path("tacho")))
-	env := append(u.env, "TACHO_TEST_AS_MAIN=1", "M=m", "SGLANG_TORCH_PROFILER_DIR=.", "PATH="+u.dir+":"+os.Getenv("PATH"))
+	u.env = append(u.env, "TACHO_TEST_AS_MAIN=1", "M=m", "SGLANG_TORCH_PROFILER_DIR=.", "PATH="+u.dir+":"+os.Getenv("PATH"))
 
 	printed, ran := "", 0
 	for _, block := range regexp.MustCompile("(?s)```(sh|text)\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
@@ -30,7 +30,7 @@ func TestTheWalkThrough(t *testing.T) {
 		for line := range strings.Lines(block[2]) {
 			before, _ := os.ReadFile(u.path("mine.c"))
 			cmd := exec.CommandContext(t.Context(), "sh", "-c", line)
-			cmd.Dir, cmd.Env = u.dir, env
+			cmd.Dir, cmd.Env = u.dir, u.env
 			out, err := cmd.CombinedOutput()
 			if err != nil || strings.HasPrefix(line, "!") && !strings.Contains(string(out), "\nFAIL") {
 				t.Fatalf("%s: %v\n%s", line, err, out)

@@ -53,11 +53,18 @@ func watch(ctx context.Context, paths []string, run func(ctx context.Context, ch
 	for ctx.Err() == nil {
 		current, outdate := context.WithCancel(ctx)
 		start, these := time.Now(), changed
+		ended := make(chan struct{})
 		go func() {
 			state, changed = state.awaitChange(current, paths)
 			outdate()
+			select {
+			case <-ended:
+			case <-time.After(20 * time.Second):
+				fmt.Fprintln(os.Stderr, "warning: the last run does not stop, so a kernel may never return; Ctrl-C twice ends tacho")
+			}
 		}()
 		err := run(current, these)
+		close(ended)
 		if errors.Is(err, cuda.ErrFault) || errors.As(err, new(usageError)) {
 			outdate()
 			return err

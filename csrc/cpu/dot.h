@@ -24,6 +24,13 @@ INLINE int64_t input_type(int64_t type) { return type == I8 ? I8 : BF16_DOTS ? B
 // VNNI takes one side unsigned, so its weights are raised by this, and the sums start lower to match.
 enum { WEIGHT_OFFSET = INT8_DOTS && LANES == 16 ? 128 : 0 };
 
+#if INT8_DOTS && NEON
+__asm__(
+    ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".set .Lnumber_v\\n, \\n\n"
+    ".endr");
+#endif
+
 // All bytes lie within ±127, so a sum of two products fits the 16 bits that some of these pass through.
 INLINE ivec dot_int8(ivec sum, ivec x, ivec w) {
 #if INT8_DOTS && LANES == 16
@@ -38,7 +45,11 @@ INLINE ivec dot_int8(ivec sum, ivec x, ivec w) {
   return sum + (ivec)_mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)x), flipped),
                                        _mm256_set1_epi16(1));
 #elif INT8_DOTS
-  return (ivec)vdotq_s32((int32x4_t)sum, (int8x16_t)w, (int8x16_t)x);
+  // This is sdot, by its encoding: no way of asking for it in one function suits all compilers.
+  __asm__(".inst 0x4e809400 | .Lnumber_%0 | .Lnumber_%1 << 5 | .Lnumber_%2 << 16"
+          : "+w"(sum)
+          : "w"(w), "w"(x));
+  return sum;
 #elif NEON
   int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)w), vget_low_s8((int8x16_t)x));
   return (ivec)vpadalq_s16((int32x4_t)sum, vpaddq_s16(low, vmull_high_s8((int8x16_t)w, (int8x16_t)x)));

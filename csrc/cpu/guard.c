@@ -6,7 +6,7 @@
 
 #include "runtime.h"
 
-const int tacho_fault_signals[FAULT_SIGNALS] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+const int tacho_fault_signals[FAULT_SIGNALS] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
 
 static struct sigaction earlier[NSIG];  // Go's handlers, which serve all code that is not guarded
 

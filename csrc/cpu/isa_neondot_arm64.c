@@ -10,6 +10,4 @@
 #define NEON 1
 #define INT8_DOTS 1
 
-BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #include "tuned.h"
-END_TARGET

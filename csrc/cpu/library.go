@@ -2,10 +2,12 @@ package cpu
 
 // #cgo LDFLAGS: -ldl
 // #include <dlfcn.h>
+// #include <stdio.h>
 // #include <stdlib.h>
 // #include "runtime.h"
 //
 // static const Variant *list_of(void *library) {
+//   setvbuf(stdout, 0, _IOLBF, 0);  // or what a kernel prints is lost when Go exits
 //   return ((const Variant *(*)(void))dlsym(library, "tacho_variants"))();
 // }
 import "C"

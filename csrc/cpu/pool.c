@@ -2,9 +2,9 @@
 //
 // A step's jobs are numbered from the first op to the last. A thread draws the
 // next number, waits until every job of the earlier phases is done, and runs
-// it. Two counters are all that threads share, and nobody waits for a thread
-// that holds no job, so one that wakes late or loses its core costs little.
-// A thread that waits knows its next job, and prefetches for it.
+// it. Two counters are all that threads share. One that wakes late costs
+// nothing, and one that waits knows its next job and prefetches for it. But one
+// that loses its core holds up the others, so there should be a core for each.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
@@ -134,6 +134,8 @@ static void announce_step(Pool *pool) {
 
 static void *serve(void *worker) {
   Pool *pool = ((Worker *)worker)->pool;
+  char spare[1 << 16];  // on which a guard can catch an overflow of the rest of the stack
+  sigaltstack(&(stack_t){.ss_sp = spare, .ss_size = sizeof spare}, 0);
   for (int64_t seen = 0;;) {
     await_step(pool, seen);
     seen = pool->step;

@@ -14,7 +14,7 @@ Plan tacho_plan(const Variant *, const void *args, int threads);
 
 // Runs a job, and returns the signal of its fault or zero.
 int tacho_guarded(void (*run)(const Job *), const Job *);
-enum { FAULT_SIGNALS = 4 };
+enum { FAULT_SIGNALS = 6 };
 extern const int tacho_fault_signals[FAULT_SIGNALS];
 
 // Packs up to PANEL rows of k values into one panel of a weight, which must hold zeros.

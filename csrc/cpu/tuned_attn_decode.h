@@ -183,23 +183,29 @@ static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile
   }
 }
 
-// A job's positions, of which there may be none.
+// Each thread gets a slice or more, and about as many as the others.
+INLINE int64_t slices_per_sequence(const AttnArgs *a, int threads) {
+  int64_t seqs = a->q.shape[0];
+  return threads % seqs == 0 ? threads / seqs : ceil_div(4 * threads, seqs);
+}
+
+// Some positions of a sequence. A short one uses fewer slices than it may, and the others are empty.
 typedef struct {
-  int64_t seq, from, to;
+  int64_t seq, from, to, used;
 } Slice;
 
-INLINE Slice slice_of(const AttnArgs *a, const Job *job) {
-  int64_t slices = job->count / a->q.shape[0], seq = job->index / slices, slice = job->index % slices;
-  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - 1),
-          tiles = ceil_div(length - start, SLICE_TILE);
-  return (Slice){seq, start + tiles * slice / slices * SLICE_TILE,
-                 min(length, start + tiles * (slice + 1) / slices * SLICE_TILE)};
+INLINE Slice slice_at(const AttnArgs *a, int threads, int64_t index) {
+  int64_t slices = slices_per_sequence(a, threads), seq = index / slices, i = index % slices;
+  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - 1);
+  int64_t tiles = ceil_div(length - start, SLICE_TILE), used = min(slices, ceil_div(tiles, 2));
+  return (Slice){seq, start + tiles * i / used * SLICE_TILE,
+                 min(length, start + tiles * (i + 1) / used * SLICE_TILE), used};
 }
 
 // Prefetches a slot each turn. The tables are the step's input, which no op writes.
 static bool warm_slice(const Job *job, int64_t turn) {
   const AttnArgs *a = job->args;
-  Slice s = slice_of(a, job);
+  Slice s = slice_at(a, job->threads, job->index);
   int64_t bytes = a->k_cache.stride[1] * size_of(a->k_cache.type);
   if (s.from + turn >= s.to || turn * bytes > (128 << 10)) return false;
   int64_t at = slot_of(a, s.seq, s.from + turn) * bytes;
@@ -213,16 +219,16 @@ INLINE float score_unit(const AttnArgs *a) { return a->scale * M_LOG2E; }
 
 static void attend_slice(const Job *job) {
   const AttnArgs *a = job->args;
-  const Slice s = slice_of(a, job);
+  const Slice s = slice_at(a, job->threads, job->index);
   int64_t heads = a->q.shape[1], dim = a->q.shape[2], group = heads / a->k_cache.shape[2],
           type = a->k_cache.type;
+  if (s.from >= s.to) return;
   for (int turn = 0; turn < SLICE_TILE; turn++) warm_slice(job, turn);
   memset(partial_of(a, job, job->index, 0), 0, heads * partial_floats(a) * sizeof(float));
   for (int64_t h = 0; h < heads; h += team_from(a, h)) {
     partial_of(a, job, job->index, h)->top = splat(-FLT_MAX);
     load_team(a, job->local + 2 * h * dim, s.seq, h, team_from(a, h));
   }
-  if (s.from == s.to) return;
   int64_t at[2 * SLICE_TILE];
   heads_of(at + SLICE_TILE, a, s.seq, 0, s.from, SLICE_TILE, s.to - 1);
   for (int64_t key = s.from; key < s.to; key += SLICE_TILE) {
@@ -238,17 +244,11 @@ static void attend_slice(const Job *job) {
   }
 }
 
-// Each thread gets a slice or more, and about as many as the others.
-INLINE int64_t slices_per_sequence(const AttnArgs *a, int threads) {
-  int64_t seqs = a->q.shape[0];
-  return threads % seqs == 0 ? threads / seqs : ceil_div(4 * threads, seqs);
-}
-
-static void merge_team(const Job *job, int64_t first_head, int team) {
+static void merge_team(const Job *job, int64_t seq, int64_t first_head, int team) {
   const AttnArgs *a = job->args;
-  int64_t seq = job->index, slices = slices_per_sequence(a, job->threads), vectors = a->q.shape[2] / LANES;
+  int64_t slices = slices_per_sequence(a, job->threads), vectors = a->q.shape[2] / LANES;
   Partial *all = partial_of(a, job, seq * slices, first_head);
-  for (int64_t s = 1; s < slices; s++) {
+  for (int64_t s = 1, used = slice_at(a, job->threads, seq * slices).used; s < used; s++) {
     const Partial *p = partial_of(a, job, seq * slices + s, first_head);
     vec top = larger(all->top, p->top);
     vec old = exp2_of((all->top - top) * score_unit(a), EXACT),
@@ -272,7 +272,10 @@ static void merge_team(const Job *job, int64_t first_head, int team) {
 
 static void merge_slices(const Job *job) {
   const AttnArgs *a = job->args;
-  for (int64_t h = 0; h < a->q.shape[1]; h += team_from(a, h)) merge_team(job, h, team_from(a, h));
+  int64_t parts = job->count / a->q.shape[0], heads = a->q.shape[1] / parts,
+          first = job->index % parts * heads;
+  for (int64_t h = first; h < first + heads; h += team_from(a, h))
+    merge_team(job, job->index / parts, h, team_from(a, h));
 }
 
 static Plan plan_decode(const void *args, int threads) {
@@ -284,8 +287,9 @@ static Plan plan_decode(const void *args, int threads) {
     return (Plan){.misfit = "needs keys and values of one type, without gaps"};
   if (a->scale <= 0) return (Plan){.misfit = "needs a positive scale"};
   int64_t slices = seqs * slices_per_sequence(a, threads);
+  int64_t parts = slices > 4 * seqs ? a->k_cache.shape[2] : 1;  // many slices are merged a KV head to a job
   return (Plan){
-      .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs}},
+      .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs * parts}},
       .shared_floats = slices * heads * partial_floats(a),
       .local_floats = 2 * heads * dim,
       .rounds = BF16_DOTS ? BF16 : 0,

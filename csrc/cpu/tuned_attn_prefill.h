@@ -10,7 +10,8 @@
 // Bound:     multiply-adds.
 // Numerics:  float32, with a running softmax. A unit with dots of bfloat16
 //            rounds the queries and the weights to that. No slot past a
-//            sequence's end is read.
+//            sequence's end is read, but a value that is not finite also
+//            spoils the earlier rows of its job.
 // Limits:    a head is a whole number of vectors of words.
 // Reference: kernels/attention.go
 #pragma once

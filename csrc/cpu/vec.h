@@ -12,6 +12,7 @@ typedef uint16_t hvec __attribute__((vector_size(2 * LANES)));
 #define UNROLL _Pragma("GCC unroll 32")
 
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // it tries to unroll before some bounds are constants
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})

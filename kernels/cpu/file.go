@@ -81,7 +81,7 @@ func compile(path string, source []byte) (variants []native.Variant, assembly st
 	}
 	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc") + " " + native.Flags)
 	for _, args := range [][]string{
-		{"-Werror=implicit-function-declaration", "-iquote", filepath.Dir(path), "-I", in("tacho"), "-S", in("file.c"), "-o", in("file.s")},
+		{"-Werror=implicit-function-declaration", "-fstack-clash-protection", "-iquote", filepath.Dir(path), "-I", in("tacho"), "-S", in("file.c"), "-o", in("file.s")},
 		{"-shared", "-Wl,-Bsymbolic,-z,defs", in("file.s"), in("tacho/variants.c"), "-lm", "-o", in("file.so")},
 	} {
 		said, err := exec.Command(compiler[0], append(slices.Clone(compiler[1:]), args...)...).CombinedOutput()

@@ -106,9 +106,11 @@ func TestBadFilesAreErrors(t *testing.T) {
 		"static Plan plan(const void *args, int threads) { %s }\nVARIANT(add, \"\", TIER_PLAIN, plan)\n"
 	const many = "return (Plan){.phases = {{run, 64}}};"
 	for text, want := range map[string]string{
-		fmt.Sprintf(file, "*(volatile int *)8 = 1;", many):         "add (variant mine) failed on cpu: segmentation fault",
-		fmt.Sprintf(file, "", "*(volatile int *)8 = 1;"+many):      "faults in its plan",
-		fmt.Sprintf(file, "", "return (Plan){.phases = {{run}}};"): "no job",
+		fmt.Sprintf(file, "*(volatile int *)8 = 1;", many):                            "add (variant mine) failed on cpu: segmentation fault",
+		fmt.Sprintf(file, "", "*(volatile int *)8 = 1;"+many):                         "faults in its plan",
+		fmt.Sprintf(file, "", "return (Plan){.phases = {{run}}};"):                    "no job",
+		"#include <stdlib.h>\n" + fmt.Sprintf(file, "abort();", many):                 "failed on cpu: aborted",
+		fmt.Sprintf(file, "volatile char deep[1 << 28]; deep[job->index] = 1;", many): "segmentation fault",
 		add: "",
 	} {
 		must(t, load(t, dev, text))

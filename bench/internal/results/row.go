@@ -87,6 +87,7 @@ type Case struct {
 type row struct {
 	Case
 	name   string
+	idle   []string // kernel files that had no launch
 	line   int
 	object object   // only while it is being read
 	unused []string // why some keys were passed over

@@ -170,6 +170,12 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 	add(r.Simulated(), "Simulated: the times are the simulator's, and no GPU figure.")
 	add(first.Setting("profiler_attached") != "", "Timed with a profiler attached, which slows what it watches.")
 	add(first.Setting("synthetic_kv") != "", "Decode was timed over a made-up KV cache, with no prefill.")
+	for _, row := range r.rows {
+		for _, file := range row.idle {
+			caveat := fmt.Sprintf("The kernel file %s ran in none of the timed steps of %v.", quote(file), row.Shape)
+			add(!slices.Contains(caveats, caveat), caveat)
+		}
+	}
 	add(len(throttled) > 0, "The GPU was throttled: "+quote(strings.Join(slices.Compact(throttled), ", "))+".")
 	add(len(SettingKeys(r.Cases...)) == 0, "The rows record no settings, so the model and the device are unknown.")
 	add(len(r.rows) > len(r.Cases), fmt.Sprintf("Rows that repeat a shape with the same name and recorded settings are pooled: %d rows make %s.",

@@ -83,6 +83,9 @@ func (r *row) readSettings() {
 	for _, f := range nested[[]object](r, "kernel_files") {
 		key := "kernel_files." + scalar(f["variant"])
 		s.set(key, strings.TrimSpace(s[key]+" "+cmp.Or(scalar(f["sha256"]), "no hash")))
+		if scalar(f["launches"]) == "0" {
+			r.idle = append(r.idle, Printable(scalar(f["variant"])))
+		}
 	}
 	r.settings = s
 	r.readGPU(nested[[]object](r, "gpu"))

@@ -52,7 +52,8 @@ func (c Change) Plus(d Change) Change {
 	sum := Change{A: c.A + d.A, B: c.B + d.B}
 	var spread float64
 	for _, part := range []Change{c, d} {
-		if v := part.variance * math.Pow(part.B/sum.B, 2); v > 0 {
+		share := part.B / sum.B
+		if v := part.variance * share * share; v > 0 {
 			sum.variance, spread = sum.variance+v, spread+v*v/part.freedom
 		}
 	}
