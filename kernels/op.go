@@ -26,6 +26,7 @@ type Op struct {
 	Out, In []Tensor
 	Attr    []float64
 	Parts   []Op   // what a fused op stands for
+	Exact   bool   // by default it gets no variant that rounds its inputs
 	Variant string // set by [Select]
 	Rounds  DType  // set by Select, from the Variant
 	Within  *Def   // set by Select: the kind of op that was recorded, which this is or is a part of
@@ -77,6 +78,7 @@ type Def struct {
 	Out, In []Operand
 	Attr    []string
 
+	exact     bool                      // it and its parts are [Op.Exact]
 	check     func(dims) error          // what the operands' dimensions do not say
 	cost      func(dims, []Extent) work // nil for an op that only moves its operands
 	reference func(call)                // nil for a fused op

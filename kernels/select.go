@@ -91,8 +91,13 @@ func choose(dev Device, op Op, variants []Variant, forced map[string]string, pre
 	case allForced && all != Unfused:
 		return fallback, nil
 	}
-	if i := slices.IndexFunc(fit, func(name string) bool { return !isFile(dev, name) }); i >= 0 {
-		return fit[i], nil
+	for _, v := range variants {
+		if v.Misfit == "" && !isFile(dev, v.Name) && (v.Rounds == 0 || !op.Exact) {
+			return v.Name, nil
+		}
+	}
+	if op.Def.Fused() {
+		return Unfused, nil
 	}
 	return "", fmt.Errorf("no built-in variant fits %v: %s", op.Out, strings.Join(misfits, "; "))
 }

@@ -84,12 +84,3 @@ INLINE vec splat_word(const void *word) {
 INLINE vec pair_bf16(vec first, vec second) {
   return (vec)(((uvec)first + 0x8000) >> 16 | (((uvec)second + 0x8000) & 0xffff0000));
 }
-
-#if BF16_DOTS
-// 4, 8 or 16 words, repeated along the lanes.
-INLINE vec splat_words(const void *words, int n) {
-  if (n == 4) return _mm512_broadcast_f32x4(_mm_loadu_ps(words));
-  if (n == 8) return _mm512_broadcast_f32x8(_mm256_loadu_ps(words));
-  return load(words);
-}
-#endif

@@ -10,7 +10,7 @@
 //            the slices.
 // Bound:     memory.
 // Numerics:  float32, merged in a fixed order. A unit with dots of bfloat16
-//            rounds the queries and the weights to that. The slices depend on
+//            rounds the weights to that, but never the queries. The slices depend on
 //            the batch size and the number of threads. No slot past a
 //            sequence's end is read.
 // Limits:    a head is an even number of vectors.
@@ -64,47 +64,29 @@ INLINE void load_span(int type, vec halves[2], const char *span) {
   halves[1] = type == BF16 ? (vec)(pairs & 0xffff0000) : load_as(type, span, LANES);
 }
 
-// Lays out a team's queries for score_keys, in `to`.
-static void load_team(const AttnArgs *a, float *to, int64_t seq, int64_t first_head, int team) {
-  int64_t dim = a->q.shape[2], part = LANES / places(team);
-  for (int h = 0; h < places(team); h++)
-    for (int64_t d = 0; d < dim; d += SPAN) {
-      int64_t at = head_at(&a->q, seq, first_head + min(h, team - 1)) + d;
-      vec low = load_as(a->q.type, a->q.data, at), high = load_as(a->q.type, a->q.data, at + LANES);
-      if (BF16_DOTS) {  // each vector has a part of every head
-        float words[LANES];
-        store_as(BF16, words, 0, low);
-        store_as(BF16, words, LANES, high);
-        for (int i = 0; i < LANES; i++) to[(d / 2 + i) / part * LANES + h * part + i % part] = words[i];
-      } else {
-        store(to + h * dim + d, a->k_cache.type == BF16 ? SHUFFLE(low, high, EVEN) : low);
-        store(to + h * dim + d + LANES, a->k_cache.type == BF16 ? SHUFFLE(low, high, ODD) : high);
-      }
-    }
+// Copies a head's query, in the order that load_span gives.
+static void load_query(const AttnArgs *a, float *to, int64_t seq, int64_t head) {
+  for (int64_t d = 0, at = head_at(&a->q, seq, head); d < a->q.shape[2]; d += SPAN) {
+    vec low = load_as(a->q.type, a->q.data, at + d), high = load_as(a->q.type, a->q.data, at + d + LANES);
+    store(to + d, a->k_cache.type == BF16 ? SHUFFLE(low, high, EVEN) : low);
+    store(to + d + LANES, a->k_cache.type == BF16 ? SHUFFLE(low, high, ODD) : high);
+  }
 }
 
 // The scores of as many keys as fill a vector: [key][places].
 INLINE vec score_keys(int type, int team, const float *q, Tile keys, int first) {
-  const int n = LANES / places(team), sums = BF16_DOTS ? n : LANES;
   vec sum[LANES];
-  UNROLL for (int i = 0; i < sums; i++) sum[i] = splat(0);
+  UNROLL for (int i = 0; i < LANES; i++) sum[i] = splat(0);
   int64_t d = 0;
   do {
-    UNROLL for (int j = 0; j < n; j++) {
-      const char *span = span_of(type, keys, first + j, d);
-#if BF16_DOTS
-      UNROLL for (int i = 0; i < places(team); i++) sum[j] =
-          dot(BF16, sum[j], load(q + d / 2 * places(team) + i * LANES), splat_words(span + 4 * i * n, n));
-#else
-      vec k[2];
-      load_span(type, k, span);
-      UNROLL for (int h = 0; h < team; h++) sum[j * places(team) + h] =
-          sum[j * places(team) + h] + k[0] * load(q + h * keys.dim + d) +
-          k[1] * load(q + h * keys.dim + d + LANES);
-#endif
+    UNROLL for (int j = 0; j < LANES / places(team); j++) {
+      vec k[2], *mine = sum + j * places(team);
+      load_span(type, k, span_of(type, keys, first + j, d));
+      UNROLL for (int h = 0; h < team; h++) mine[h] =
+          mine[h] + k[0] * load(q + h * keys.dim + d) + k[1] * load(q + h * keys.dim + d + LANES);
     }
   } while ((d += SPAN) < keys.dim);
-  return sums_of(sum, sums);
+  return sums_of(sum);
 }
 
 // Each lane becomes the largest of those that are a multiple of `apart` from it.
@@ -225,10 +207,9 @@ static void attend_slice(const Job *job) {
   if (s.from >= s.to) return;
   for (int turn = 0; turn < SLICE_TILE; turn++) warm_slice(job, turn);
   memset(partial_of(a, job, job->index, 0), 0, heads * partial_floats(a) * sizeof(float));
-  for (int64_t h = 0; h < heads; h += team_from(a, h)) {
+  for (int64_t h = 0; h < heads; h += team_from(a, h))
     partial_of(a, job, job->index, h)->top = splat(-FLT_MAX);
-    load_team(a, job->local + 2 * h * dim, s.seq, h, team_from(a, h));
-  }
+  for (int64_t h = 0; h < heads; h++) load_query(a, job->local + h * dim, s.seq, h);
   int64_t at[2 * SLICE_TILE];
   heads_of(at + SLICE_TILE, a, s.seq, 0, s.from, SLICE_TILE, s.to - 1);
   for (int64_t key = s.from; key < s.to; key += SLICE_TILE) {
@@ -238,7 +219,7 @@ static void attend_slice(const Job *job) {
     for (int64_t first = 0; first < heads; first += group) {
       for (int64_t h = first; h < first + group; h += TEAM)
         attend_tile(type, min(TEAM, first + group - h), partial_of(a, job, job->index, h),
-                    job->local + 2 * h * dim, keys, values, score_unit(a), s.to - key);
+                    job->local + h * dim, keys, values, score_unit(a), s.to - key);
       keys.head += dim * size_of(type), values.head += dim * size_of(type);
     }
   }
@@ -291,7 +272,7 @@ static Plan plan_decode(const void *args, int threads) {
   return (Plan){
       .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs * parts}},
       .shared_floats = slices * heads * partial_floats(a),
-      .local_floats = 2 * heads * dim,
+      .local_floats = heads * dim,
       .rounds = BF16_DOTS ? BF16 : 0,
   };
 }

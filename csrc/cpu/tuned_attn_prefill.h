@@ -9,10 +9,10 @@
 //            own layout, and the softmax needs no sum across lanes.
 // Bound:     multiply-adds.
 // Numerics:  float32, with a running softmax. A unit with dots of bfloat16
-//            rounds the queries and the weights to that. No slot past a
+//            rounds the weights to that, but never the queries. No slot past a
 //            sequence's end is read, but a value that is not finite also
 //            spoils the earlier rows of its job.
-// Limits:    a head is a whole number of vectors of words.
+// Limits:    a head is a whole number of vectors.
 // Reference: kernels/attention.go
 #pragma once
 
@@ -24,9 +24,8 @@ enum {
   QUERY_VECTORS = REGISTERS == 32 ? 4 : 3,
   QUERIES = QUERY_VECTORS * LANES,
   KEY_TILE = 64,
-  STRIP = 4,  // rows of a product that are summed at once
-  WORD_TYPE = BF16_DOTS ? BF16 : F32,
-  IN_WORD = BF16_DOTS ? 2 : 1,
+  STRIP = 4,                    // rows of a product that are summed at once
+  IN_WORD = BF16_DOTS ? 2 : 1,  // weights
 };
 
 // A number or a word for each of a job's queries.
@@ -35,8 +34,8 @@ typedef struct {
 } Lanes;
 
 // c[r] = c[r]·fade + Σ a[r·row_step + k·k_step]·b[k] for STRIP rows; without fade, just the sum.
-INLINE void multiply_lanes(Lanes *c, const Lanes *fade, const float *a, int64_t row_step, int64_t k_step,
-                           const Lanes *b, int64_t depth) {
+INLINE void multiply_lanes(int type, Lanes *c, const Lanes *fade, const float *a, int64_t row_step,
+                           int64_t k_step, const Lanes *b, int64_t depth) {
   vec sum[STRIP][QUERY_VECTORS];
   UNROLL for (int r = 0; r < STRIP; r++) {
     UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = fade ? c[r].v[v] * fade->v[v] : splat(0);
@@ -44,7 +43,7 @@ INLINE void multiply_lanes(Lanes *c, const Lanes *fade, const float *a, int64_t 
   for (int64_t k = 0; k < depth; k++, a += k_step) {
     UNROLL for (int r = 0; r < STRIP; r++) {
       vec word = splat_word(a + r * row_step);
-      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = dot(WORD_TYPE, sum[r][v], word, b[k].v[v]);
+      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = dot(type, sum[r][v], word, b[k].v[v]);
     }
   }
   UNROLL for (int r = 0; r < STRIP; r++) {
@@ -121,22 +120,19 @@ INLINE int64_t head_of(const Tensor *t, Queries q, int64_t lane) {
 }
 
 // Lays the queries along the lanes.
-static void load_queries(Lanes *to, const AttnArgs *a, Queries q, float *tile) {
-  int64_t dim = a->q.shape[2], words = dim / IN_WORD, size = size_of(a->q.type);
-  for (int i = 0; i < q.count; i++) prefetch((char *)a->q.data + head_of(&a->q, q, i) * size, dim * size);
-  for (int v = 0; v < QUERY_VECTORS; v++) {
-    for (int i = 0; i < LANES; i++) {
-      int64_t head = head_of(&a->q, q, v * LANES + i);
-      for (int64_t d = 0; d < dim; d += LANES)
-        store_as(WORD_TYPE, tile + i * words, d, load_as(a->q.type, a->q.data, head + d));
-    }
-    for (int64_t d = 0; d < words; d += LANES) {
+static void load_queries(Lanes *to, const AttnArgs *a, Queries q) {
+  int64_t dim = a->q.shape[2], size = size_of(a->q.type), heads[QUERIES];
+  for (int i = 0; i < QUERIES; i++) {
+    heads[i] = head_of(&a->q, q, i);
+    prefetch((char *)a->q.data + heads[i] * size, dim * size);
+  }
+  for (int v = 0; v < QUERY_VECTORS; v++)
+    for (int64_t d = 0; d < dim; d += LANES) {
       vec square[LANES];
-      UNROLL for (int i = 0; i < LANES; i++) square[i] = load(tile + i * words + d);
+      for (int i = 0; i < LANES; i++) square[i] = load_as(a->q.type, a->q.data, heads[v * LANES + i] + d);
       transpose(square);
       UNROLL for (int i = 0; i < LANES; i++) to[d + i].v[v] = square[i];
     }
-  }
 }
 
 static void store_results(const AttnArgs *a, Queries q, const Lanes *out, const Lanes *total) {
@@ -153,17 +149,12 @@ static void store_results(const AttnArgs *a, Queries q, const Lanes *out, const 
   }
 }
 
-// A row of words for each key, along its head.
+// A row of floats for each key, along its head.
 INLINE void load_keys(float *tile, const Tensor *cache, const int64_t *at, int64_t n, int64_t dim) {
-  for (int64_t j = 0; j < n; j++)
-    if (BF16_DOTS)
-      for (int64_t d = 0; d < dim; d += 2 * LANES)
-        store(tile + (j * dim + d) / 2, load((uint16_t *)cache->data + at[j] + d));
-    else
-      unpack(tile + j * dim, cache, at[j], dim);
+  for (int64_t j = 0; j < n; j++) unpack(tile + j * dim, cache, at[j], dim);
 }
 
-// The same, but a word holds one element of consecutive keys.
+// The same, but with dots of bfloat16 a word holds one element of consecutive keys.
 INLINE void load_values(float *tile, const Tensor *cache, const int64_t *at, int64_t n, int64_t dim) {
   if (!BF16_DOTS) return load_keys(tile, cache, at, n, dim);
   for (int64_t j = 0; j < n; j += 2)
@@ -176,13 +167,13 @@ static void attend_block(const Job *job) {
   const AttnArgs *a = job->args;
   const Queries mine = queries_of(a, job->index);
   if (!mine.count) return;
-  int64_t dim = a->q.shape[2], words = dim / IN_WORD, size = size_of(a->k_cache.type);
-  Lanes *q = (Lanes *)job->local, *out = q + words, *scores = out + dim, top, total = {0};
+  int64_t dim = a->q.shape[2], size = size_of(a->k_cache.type);
+  Lanes *q = (Lanes *)job->local, *out = q + dim, *scores = out + dim, top, total = {0};
   float *tile = (float *)(scores + KEY_TILE);
   ivec positions[QUERY_VECTORS];
   for (int i = 0; i < QUERIES; i++) positions[i / LANES][i % LANES] = position_of(mine, i);
   for (int v = 0; v < QUERY_VECTORS; v++) top.v[v] = splat(-FLT_MAX);  // in case a tile hides all its keys
-  load_queries(q, a, mine, tile);
+  load_queries(q, a, mine);
   memset(out, 0, dim * sizeof *out);
 
   int64_t lowest = position_of(mine, 0), highest = position_of(mine, QUERIES);
@@ -198,14 +189,14 @@ static void attend_block(const Job *job) {
         prefetch((char *)a->v_cache.data + at[j + i] * size, dim * size);
         prefetch((char *)a->k_cache.data + at[KEY_TILE + j + i] * size, dim * size);
       }
-      multiply_lanes(scores + j, 0, tile + j * words, words, 1, q, words);
+      multiply_lanes(F32, scores + j, 0, tile + j * dim, dim, 1, q, dim);
     }
     if (key + n - 1 > lowest || key < window_start(a, highest))
       mask_scores(scores, n, key, positions, a->window ? a->window : INT32_MAX);
     Lanes fade = update_softmax(scores, n, a->scale * M_LOG2E, &top, &total);
     load_values(tile, &a->v_cache, at, n, dim);
     for (int64_t d = 0; d < dim; d += STRIP)
-      multiply_lanes(out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
+      multiply_lanes(input_type(BF16), out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
   }
   store_results(a, mine, out, &total);
 }
@@ -216,7 +207,7 @@ static Plan plan_prefill(const void *args, int threads) {
   if (BF16_DOTS && (a->k_cache.type != BF16 || a->v_cache.type != BF16))
     return (Plan){.misfit = "needs a bfloat16 cache"};
   if (a->scale <= 0) return (Plan){.misfit = "needs a positive scale"};
-  if (dim % (LANES * IN_WORD)) return (Plan){.misfit = "needs a head size that is a whole number of vectors"};
+  if (dim % LANES) return (Plan){.misfit = "needs a head size that is a whole number of vectors"};
   return (Plan){
       .phases = {{attend_block, query_blocks(a) * a->k_cache.shape[2]}},
       .local_floats = (2 * dim + KEY_TILE) * QUERIES + KEY_TILE * dim,

@@ -173,12 +173,10 @@ INLINE float max_of(vec v) {
   return v[0];
 }
 
-// Sums each n neighbouring lanes of n vectors, which are overwritten, into the lanes of one.
-INLINE vec sums_of(vec *v, int n) {
-  UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-    UNROLL for (int i = 0; i < half; i++) {
-      if (half < n) v[i] = pair_sums(v[2 * i], v[2 * i + 1]);
-    }
+// A vector whose lane i is the sum of v[i], which is overwritten.
+INLINE vec sums_of(vec v[LANES]) {
+  UNROLL for (int n = LANES / 2; n > 0; n /= 2) {
+    UNROLL for (int i = 0; i < n; i++) v[i] = pair_sums(v[2 * i], v[2 * i + 1]);
   }
   return v[0];
 }
