@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -24,7 +25,7 @@ func workOf(op string, c kernels.Cost) work {
 
 func (w work) plus(v work) work { return work{w.Plus(v.Cost), w.attention + v.attention} }
 
-// ceilings are those for a model's weights, and the rate for attention, which multiplies the cache's type.
+// ceilings are those for a model's linear ops, and the rate for attention, which may multiply another type.
 type ceilings struct {
 	kernels.Ceilings
 	attention float64
@@ -51,19 +52,28 @@ func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 	if !ok || earlier != nil && time.Since(earlier.measured) < 2*time.Second {
 		return earlier, nil
 	}
-	weights, err := dev.Ceilings(e.Budget.MatrixType)
-	cache := weights
-	if err == nil && e.Budget.KVDType != e.Budget.MatrixType {
-		cache, err = dev.Ceilings(e.Budget.KVDType)
+	c, byType := *cmp.Or(earlier, &ceilings{}), map[kernels.DType]kernels.Ceilings{}
+	for _, rows := range []int{1, 2} { // decode and prefill
+		batch := []kernels.Extent{{New: rows}}
+		_, ops, err := engine.Outline(e.Backend(), e.Config, e.Budget.Options, batch)
+		if err != nil && rows == 1 { // a forced variant may fit no more
+			return nil, err
+		}
+		for _, op := range ops {
+			w, t, rate := workOf(op.Def.Name, op.Cost(batch)), op.Multiplies(), &c.FLOPs
+			if w.FLOPs == 0 {
+				continue
+			} else if w.attention > 0 {
+				rate = &c.attention
+			}
+			if _, ok := byType[t]; !ok {
+				if byType[t], err = dev.Ceilings(t); err != nil {
+					return nil, fmt.Errorf("measure the ceilings: %w", err)
+				}
+			}
+			c.Bytes, *rate = max(c.Bytes, byType[t].Bytes), max(*rate, byType[t].FLOPs)
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("measure the ceilings: %w", err)
-	}
-	if earlier == nil {
-		earlier = &ceilings{}
-	}
-	return &ceilings{
-		kernels.Ceilings{Bytes: max(weights.Bytes, cache.Bytes, earlier.Bytes), FLOPs: max(weights.FLOPs, earlier.FLOPs)},
-		max(cache.FLOPs, earlier.attention), time.Now(),
-	}, nil
+	c.measured = time.Now()
+	return &c, nil
 }

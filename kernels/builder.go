@@ -8,8 +8,6 @@ type Builder struct {
 	// Tapping makes [Builder.Tap] keep what it is given, in Taps.
 	Tapping bool
 	Taps    []Tensor
-	// Exact makes the ops that follow [Op.Exact].
-	Exact bool
 
 	ops        []Op
 	layer      int
@@ -67,14 +65,14 @@ func (b *Builder) Record(d *Def, tensors []Tensor, attr ...float64) {
 			d.Name, len(d.Out)+len(d.In), len(d.Attr), len(tensors), len(attr))
 		return
 	}
-	op := Op{Def: d, Layer: b.layer, Exact: b.Exact || d.exact, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr}
+	op := Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr}
 	if _, err := op.bind(); err != nil {
 		b.err = fmt.Errorf("record %v: %w", op, err)
 	} else if d.Fused() {
-		ops, top, exact := b.ops, b.top, b.Exact
-		b.ops, b.Exact = nil, op.Exact
+		ops, top := b.ops, b.top
+		b.ops = nil
 		d.parts(b, op)
-		op.Parts, b.ops, b.top, b.Exact = b.ops, ops, top, exact
+		op.Parts, b.ops, b.top = b.ops, ops, top
 	}
 	b.ops = append(b.ops, op)
 }

@@ -2,7 +2,7 @@ package kernels
 
 // A Gauged Device can measure its own limits.
 type Gauged interface {
-	// Ceilings measures them now, for weights of type t, in a fraction of a second.
+	// Ceilings measures them now, for products in type t, in a fraction of a second.
 	Ceilings(t DType) (Ceilings, error)
 }
 

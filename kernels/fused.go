@@ -117,7 +117,6 @@ func (b *Builder) NormQKVRope(q Tensor, kv KV, x Tensor, n Norm, l Linear, r Rot
 }
 
 var normQKVRope = define("norm_qkv_rope("+normMatmulInputs+" "+rotationInputs+"; eps center head_eps)"+rotationOutputs, Def{
-	exact: true, // large attention scores magnify any error in queries and keys
 	parts: func(b *Builder, op Op) {
 		q, kv, r, slots := rotationOf(op)
 		qkv := b.Temp(q.Shape[0], q.Shape[1]+2*kv.K.Shape[2], q.Shape[2])

@@ -10,6 +10,7 @@
 package kernels
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -26,7 +27,6 @@ type Op struct {
 	Out, In []Tensor
 	Attr    []float64
 	Parts   []Op   // what a fused op stands for
-	Exact   bool   // by default it gets no variant that rounds its inputs
 	Variant string // set by [Select]
 	Rounds  DType  // set by Select, from the Variant
 	Within  *Def   // set by Select: the kind of op that was recorded, which this is or is a part of
@@ -72,13 +72,20 @@ func (op Op) Shape() string {
 	return strings.Join(words, " ")
 }
 
+// Multiplies returns the type in which a selected op takes its products, and whose ceiling therefore bounds it.
+func (op Op) Multiplies() DType {
+	if slices.ContainsFunc(op.In, func(x Tensor) bool { return x.Type == I8 }) {
+		return I8
+	}
+	return cmp.Or(op.Rounds, op.In[0].Type)
+}
+
 // A Def is a kind of op.
 type Def struct {
 	Name    string
 	Out, In []Operand
 	Attr    []string
 
-	exact     bool                      // it and its parts are [Op.Exact]
 	check     func(dims) error          // what the operands' dimensions do not say
 	cost      func(dims, []Extent) work // nil for an op that only moves its operands
 	reference func(call)                // nil for a fused op

@@ -92,7 +92,7 @@ func choose(dev Device, op Op, variants []Variant, forced map[string]string, pre
 		return fallback, nil
 	}
 	for _, v := range variants {
-		if v.Misfit == "" && !isFile(dev, v.Name) && (v.Rounds == 0 || !op.Exact) {
+		if v.Misfit == "" && !isFile(dev, v.Name) {
 			return v.Name, nil
 		}
 	}

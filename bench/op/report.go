@@ -29,17 +29,6 @@ type report struct {
 	flops     map[kernels.DType]float64
 }
 
-// dtype returns the type that the op multiplies: that of its weight or its cache, if it has one.
-func (s *subject) dtype() kernels.DType {
-	t := kernels.F32
-	for o, x := range s.Operands() {
-		if o.Weight || o.Name == "k_cache" {
-			t = x.Type
-		}
-	}
-	return t
-}
-
 func (r *report) add(timings []*timing, whyNoCold string) error {
 	r.timings = append(r.timings, timings...)
 	s := timings[0].subject
@@ -48,17 +37,19 @@ func (r *report) add(timings []*timing, whyNoCold string) error {
 	}
 	gauge, ok := r.dev.(kernels.Gauged)
 	multiplies := s.Cost(s.batch).FLOPs > 0
-	// Other work on the machine may have held a ceiling down, so one that is passed is measured again.
-	for range 3 {
-		if measured := r.bandwidth > 0 && (r.flops[s.dtype()] > 0 || !multiplies); !ok || measured && !slices.ContainsFunc(timings, r.pastCeiling) {
-			break
-		}
-		c, err := gauge.Ceilings(s.dtype())
-		if err != nil {
-			return fmt.Errorf("measure the ceilings: %w", err)
-		}
-		if r.bandwidth = max(r.bandwidth, c.Bytes); multiplies {
-			r.flops[s.dtype()] = max(r.flops[s.dtype()], c.FLOPs)
+	for _, t := range timings {
+		// Other work on the machine may have held a ceiling down, so one that is passed is measured again.
+		for range 3 {
+			if measured := r.bandwidth > 0 && (r.flops[t.multiplies] > 0 || !multiplies); !ok || measured && !r.pastCeiling(t) {
+				break
+			}
+			c, err := gauge.Ceilings(t.multiplies)
+			if err != nil {
+				return fmt.Errorf("measure the ceilings: %w", err)
+			}
+			if r.bandwidth = max(r.bandwidth, c.Bytes); multiplies {
+				r.flops[t.multiplies] = max(r.flops[t.multiplies], c.FLOPs)
+			}
 		}
 	}
 	return nil
@@ -78,7 +69,7 @@ func (r *report) describeCeilings() string {
 // share returns the part of a time that the ceilings account for, and which one does.
 // The memory does not bound a warm op, so one that needs little arithmetic has neither.
 func (r *report) share(t *timing, seconds float64) (share float64, of string) {
-	floor, memoryBound := kernels.Ceilings{Bytes: r.bandwidth, FLOPs: cmp.Or(r.flops[t.dtype()], math.Inf(1))}.Floor(t.Cost(t.batch))
+	floor, memoryBound := kernels.Ceilings{Bytes: r.bandwidth, FLOPs: cmp.Or(r.flops[t.multiplies], math.Inf(1))}.Floor(t.Cost(t.batch))
 	switch {
 	case r.bandwidth == 0 || memoryBound && !t.cold:
 		return 0, ""

@@ -24,10 +24,11 @@ const (
 // A timing is the samples of one variant of a subject, cold or warm.
 type timing struct {
 	*subject
-	variant string
-	cold    bool
-	repeats int       // of the op in each sample
-	seconds []float64 // that the op took, by sample
+	variant    string
+	multiplies kernels.DType
+	cold       bool
+	repeats    int       // of the op in each sample
+	seconds    []float64 // that the op took, by sample
 }
 
 // coldCopies returns how many copies of an op outgrow the cache, or else why none do.
@@ -80,6 +81,13 @@ func (w stopwatch) rotate(ctx context.Context, operands *snapshot.Snapshot, n in
 	for _, t := range timings {
 		if lowered[t], err = w.lower(t.variant, copies.Ops...); err != nil {
 			return err
+		}
+		t.multiplies = kernels.F32
+		for _, op := range lowered[t] {
+			if op.Cost(t.batch).FLOPs > 0 {
+				t.multiplies = op.Multiplies()
+				break
+			}
 		}
 	}
 	next := 0

@@ -21,13 +21,8 @@ static const char *lacking(Tier tier) {
   return 0;
 }
 
-int tacho_rank(const Variant *v) {
-#ifdef __x86_64__
-  // These products round their inputs, and only on AMD's processors are they known to pay for that.
-  if (v->tier == TIER_AVX512_BF16 && !__builtin_cpu_is("amd")) return 2 * TIER_AVX512 - 1;
-#endif
-  return 2 * v->tier;
-}
+// Rounding inputs to bfloat16 can fail the check of a real model, so it waits to be asked for.
+int tacho_rank(const Variant *v) { return v->tier == TIER_AVX512_BF16 ? 2 * TIER_AVX512 - 1 : 2 * v->tier; }
 
 typedef struct {
   const Variant *variant;

@@ -1,14 +1,11 @@
 // The tuned variants. They are written once over vec.h, and each isa_*.c
-// compiles them under its own name. One for a kind of dot product has only those that use it.
+// compiles them under its own name. One for dots of int8 has only those that use them.
 #include "tuned_ceilings.h"
 #include "tuned_linear.h"
 
 #if !INT8_DOTS
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
-#endif
-
-#if !INT8_DOTS && !BF16_DOTS
 #include "tuned_rope_kv_write.h"
 #include "tuned_sample.h"
 #endif

@@ -54,8 +54,9 @@ static Plan plan_read(const void *args, int threads) {
 }
 
 static Plan plan_multiply(const void *args, int threads) {
-  return (Plan){.phases = {{multiply_all, 64 * threads}},
-                .misfit = dot_misfit(((const CeilingArgs *)args)->way)};
+  const char *misfit = dot_misfit(((const CeilingArgs *)args)->way);
+  if (misfit) return (Plan){.misfit = misfit};
+  return (Plan){.phases = {{multiply_all, 64 * threads}}, .rounds = BF16_DOTS ? BF16 : 0};
 }
 
 VARIANT(read_ceiling, ISA, TIER, plan_read)

@@ -31,7 +31,6 @@ func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kern
 		x = wanted
 	}
 	logits := b.TempOf(kernels.F32, rows, e.head.Weight.Data.Shape[0])
-	b.Exact = true // a few inputs of the head are huge, and their rounding would show in every logit
 	b.NormMatMul(logits, x, e.norm, e.head)
 	return logits
 }

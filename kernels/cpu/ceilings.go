@@ -41,10 +41,13 @@ func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
 	return c, err
 }
 
-// time runs the best variant of a ceiling's work.
+// time runs the variant of a ceiling's work that has the most advanced instructions.
 func (d *device) time(op string, args []byte) (seconds float64, err error) {
 	variants := native.Variants(op)
 	best := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Misfit(args) == "" })
+	if dots := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Plan(1, args).Rounds != 0 }); dots >= 0 {
+		best = dots
+	}
 	p, err := d.pool.NewProgram([]native.Call{{Variant: variants[best], Args: args}}, false)
 	if err != nil {
 		return 0, err

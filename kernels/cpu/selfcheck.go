@@ -27,7 +27,7 @@ func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 		}
 	}
 	for i, v := range variants {
-		if v.Misfit != "" || op.Exact && v.Rounds != 0 {
+		if v.Misfit != "" {
 			continue
 		}
 		if v.Name == kernels.Plain || d.fileOf(v.Name) >= 0 || d.passes(op.Def.Name, v.Name, t) {
