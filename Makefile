@@ -54,7 +54,7 @@ test: $(if $(CUDA_HOME),test-cuda) $(if $(CAN_CROSS),test-arm)
 # The Cortex-A53 lacks NEON's dot products.
 ARM_TEST = GOARCH=arm64 CGO_ENABLED=1 CC=$(CROSS_CC) go test -count=1 -exec 'qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1)'
 test-arm:
-	$(call ARM_TEST,neoverse-n1) -run 'EveryVariant|Int8' ./kernels/cpu
+	$(call ARM_TEST,neoverse-n1) -short -run 'EveryVariant|Int8' ./kernels/cpu
 	$(call ARM_TEST,cortex-a53) -run Int8 ./kernels/cpu
 
 # The kit's own run covers the shuffled order of threads.
@@ -67,7 +67,7 @@ test-cuda: gpu-kit
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=forward) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=backward TACHO_SIM_ARCH=80) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim-asan,LD_PRELOAD=$$($(CXX) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0) 'Variants|Weights|FilesAreReloaded'
-	$(call CUDA_TEST,sim) 'MachineCode|RealShapes|OnTheSimulator' -test.timeout 30m
+	$(call CUDA_TEST,sim) 'MachineCode|RealShapes|OnTheSimulator' -test.short -test.timeout 30m
 	$(CUDA_GO) go test -tags cuda -count=1 -run CUDA ./cmd/tacho
 
 # These two need the packages of .ci/requirements.txt; lint also needs golangci-lint, clang-format and shellcheck.

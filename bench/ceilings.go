@@ -45,12 +45,21 @@ func (c *ceilings) String() string {
 	return text
 }
 
+// stale reports whether c is to be measured again after a case: if it is old, or the case came near it.
+func (c *ceilings) stale(r row) bool {
+	if c == nil {
+		return false
+	}
+	r.bound(c)
+	return time.Since(c.measured) > 2*time.Second || r.PrefillFloor > 0.9*r.PrefillLatency || r.DecodeFloor > 0.9*r.MedianDecodeLatency
+}
+
 // gauge measures the ceilings of e's device, if it can. Noise only lowers them,
-// so it returns the higher of those and any earlier ones. Fresh ones just stand.
+// so it returns the higher of those and any earlier ones.
 func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 	dev, ok := e.Backend().(kernels.Gauged)
-	if !ok || earlier != nil && time.Since(earlier.measured) < 2*time.Second {
-		return earlier, nil
+	if !ok {
+		return nil, nil
 	}
 	c, byType := *cmp.Or(earlier, &ceilings{}), map[kernels.DType]kernels.Ceilings{}
 	for _, rows := range []int{1, 2} { // decode and prefill

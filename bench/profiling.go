@@ -75,6 +75,11 @@ func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, 
 	if err != nil {
 		return err
 	}
+	c, err := gauge(e, r.ceilings) // again, since the machine's speed may have changed
+	if err != nil {
+		return err
+	}
+	r.bound(c)
 	dev := e.Device()
 	report := func(stage, title string, first int, shown tracedRun, runs []tracedRun) (*roofline, error) {
 		// On the processor the ops are the host's work too.

@@ -102,9 +102,13 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 			return fmt.Errorf("case %v: %w", b, err)
 		}
 		// The row is kept whatever becomes of these.
-		if ceilings, err = gauge(e, ceilings); err == nil {
+		if ceilings.stale(r) {
+			ceilings, err = gauge(e, ceilings)
+		}
+		if err == nil {
 			r.bound(ceilings)
 			err = s.profile(ctx, e, b, &r, out, warnings)
+			ceilings = r.ceilings
 		}
 		rows, warm = append(rows, r), nil
 		if err := cmp.Or(r.save(s.ResultFile, warnings), err); err != nil {

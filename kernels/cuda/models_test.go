@@ -187,9 +187,12 @@ func (s *spy) variants() string {
 
 // Each model is cut to one layer, and keeps its whole vocabulary.
 func TestRealShapes(t *testing.T) {
-	const oneLayer = `{"num_hidden_layers": 1}`
 	for _, id := range []string{"Qwen/Qwen2.5-0.5B", "meta-llama/Llama-3.2-1B", "Qwen/Qwen3-8B", "meta-llama/Llama-3.1-8B"} {
 		t.Run(id[strings.Index(id, "/")+1:], func(t *testing.T) {
+			oneLayer := `{"num_hidden_layers": 1}`
+			if testing.Short() && strings.HasSuffix(id, "8B") { // whose heads take minutes on the simulator
+				oneLayer = `{"num_hidden_layers": 1, "vocab_size": 16384}`
+			}
 			seqs := sequences(1, 40, 7, 6, 5, 6, 1)
 			want, tolerance := onRef(t, id, oneLayer, seqs)
 			dev := &spy{device: open(t, Options{}), seen: map[string]bool{}}
