@@ -33,7 +33,7 @@ func TestEveryVariantMatchesTheReference(t *testing.T) {
 	for dtype, threads := range map[kernels.DType]int{kernels.F32: 1, kernels.BF16: 2, kernels.F16: 5, kernels.I8: 3} {
 		dev := open(t, threads)
 		for _, c := range optest.Cases() {
-			if testing.Short() && dtype != kernels.BF16 && strings.HasPrefix(c.Op, "norm_") { // they share all but their ends with matmul
+			if testing.Short() && (dtype == kernels.F16 || dtype == kernels.F32) && strings.HasPrefix(c.Op, "norm_") { // they share all but their ends with matmul
 				continue
 			}
 			results, err := optest.Checker{Device: dev, DType: dtype}.Check(c)
