@@ -141,7 +141,7 @@ func (f *Fixture) run(ops []kernels.Op, o kernels.Options) (outputs [][]float64,
 	if err != nil {
 		return nil, err
 	}
-	if err := launch(f.dev, ops, o); err != nil {
+	if err := Run(f.dev, ops, o); err != nil {
 		return nil, err
 	}
 	for i, b := range f.buffers {
@@ -163,7 +163,8 @@ func (f *Fixture) run(ops []kernels.Op, o kernels.Options) (outputs [][]float64,
 	return outputs, nil
 }
 
-func launch(dev kernels.Device, ops []kernels.Op, o kernels.Options) error {
+// Run compiles ops that have their variants, and runs them once.
+func Run(dev kernels.Device, ops []kernels.Op, o kernels.Options) error {
 	p, err := dev.Compile(ops, kernels.Tensor{}, kernels.Tensor{}, o)
 	if err != nil {
 		return err

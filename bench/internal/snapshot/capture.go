@@ -71,16 +71,3 @@ func read(dev kernels.Device, x kernels.Tensor) ([]byte, error) {
 	err := dev.Read(memory, span(x))
 	return gather(x, memory), err
 }
-
-// run compiles ops that have their variants, and runs them once.
-func run(dev kernels.Device, ops []kernels.Op, o kernels.Options) error {
-	p, err := dev.Compile(ops, kernels.Tensor{}, kernels.Tensor{}, o)
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	if err := p.Start(nil); err != nil {
-		return err
-	}
-	return p.Wait(nil)
-}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"tacho/kernels"
+	"tacho/kernels/optest"
 )
 
 const (
@@ -127,7 +128,7 @@ func (c *Copies) Check(selected []kernels.Op) (v Verdict, err error) {
 	if err := c.Reset(); err != nil {
 		return v, err
 	}
-	if err := run(c.dev, selected, kernels.Options{Poison: true}); err != nil {
+	if err := optest.Run(c.dev, selected, kernels.Options{Poison: true}); err != nil {
 		return v, err
 	}
 	after := make([]byte, len(c.image))

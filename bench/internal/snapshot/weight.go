@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"tacho/kernels"
+	"tacho/kernels/optest"
 )
 
 // weightTypes are those that a weight may have on a device. Here it is float32,
@@ -46,7 +47,7 @@ func readWeight(dev kernels.Device, w kernels.Tensor) (data []byte, err error) {
 		if err := dev.Write(index, encode(kernels.I32, rows)); err != nil {
 			return nil, err
 		}
-		if err := cmp.Or(run(dev, ops, kernels.Options{}), dev.Read(data[4*first*k:][:y.Bytes()], y)); err != nil {
+		if err := cmp.Or(optest.Run(dev, ops, kernels.Options{}), dev.Read(data[4*first*k:][:y.Bytes()], y)); err != nil {
 			return nil, err
 		}
 	}
