@@ -10,6 +10,7 @@ import (
 // An addedToken is cut out of the text whole, before the model sees it.
 type addedToken struct {
 	Content    string `json:"content"`
+	Special    bool   `json:"special"`     // marks structure, and is no text
 	Normalized bool   `json:"normalized"`  // matches normalized text
 	SingleWord bool   `json:"single_word"` // never matches inside a word
 	LStrip     bool   `json:"lstrip"`      // swallows white space before it
@@ -46,6 +47,9 @@ func (t *Tokenizer) addTokens(tokens []addedToken) map[string]int32 {
 			t.rawTokens.insert(&token)
 		}
 		t.tokens[id] = token.Content
+		if token.Special {
+			t.special[id] = true
+		}
 	}
 	return ids
 }

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,7 +23,31 @@ func (t *Tokenizer) EncodeChat(messages []Message) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.appendIDs([]int32{}, text), nil
+	return t.EncodeBare(text), nil
+}
+
+// RenderChat returns the text that [Tokenizer.EncodeChat] encodes.
+func (t *Tokenizer) RenderChat(messages []Message) (string, error) {
+	return t.chat.render(messages)
+}
+
+// WithChatTemplate returns a tokenizer like t whose chat template is the Jinja
+// file at path.
+func (t *Tokenizer) WithChatTemplate(path string) (*Tokenizer, error) {
+	source, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(bytes.TrimSpace(source)) == 0 {
+		return nil, fmt.Errorf("the chat template in %s is empty", path)
+	}
+	template, err := compileJinja(string(source))
+	if err != nil {
+		return nil, fmt.Errorf("the chat template in %s does not compile: %w", path, err)
+	}
+	other := *t
+	other.chat = chatTemplate{path: path, template: template, specialTokens: t.chat.specialTokens}
+	return &other, nil
 }
 
 // A chatTemplate is a model's template, or the reason why it has none.
@@ -34,15 +59,15 @@ type chatTemplate struct {
 }
 
 func newChatTemplate(dir string, config config) chatTemplate {
-	source, path, err := findTemplate(dir, config)
-	if err != nil {
-		return chatTemplate{err: err}
+	c := chatTemplate{specialTokens: config.specialTokens}
+	var source string
+	if source, c.path, c.err = findTemplate(dir, config); c.err != nil {
+		return c
 	}
-	template, err := compileJinja(source)
-	if err != nil {
-		return chatTemplate{err: fmt.Errorf("the chat template in %s does not compile: %w; put a working one in %s", path, err, templateFile)}
+	if c.template, c.err = compileJinja(source); c.err != nil {
+		c.err = fmt.Errorf("the chat template in %s does not compile: %w; put a working one in %s", c.path, c.err, templateFile)
 	}
-	return chatTemplate{path: path, template: template, specialTokens: config.specialTokens}
+	return c
 }
 
 // findTemplate prefers the template's own file to the config.

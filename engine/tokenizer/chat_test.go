@@ -2,6 +2,7 @@ package tokenizer_test
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -38,6 +39,31 @@ func TestChatHasOneBOS(t *testing.T) {
 	if want := tok.Encode("<|user|>\nHello</s>\n<|assistant|>\n"); !slices.Equal(ids, want) || want[0] != 0 {
 		t.Errorf("got %v, want %v, which starts with the post-processor's BOS", ids, want)
 	}
+}
+
+func TestWithChatTemplate(t *testing.T) {
+	// The model has no template of its own, yet its special tokens are known.
+	tok := load(t, files{"tokenizer_config.json": `{"bos_token": "<s>"}`}.besideLlama(t))
+	path := filepath.Join(t.TempDir(), "mine.jinja")
+	with := func(source string) (*tokenizer.Tokenizer, error) {
+		must(t, os.WriteFile(path, []byte(source), 0o644))
+		return tok.WithChatTemplate(path)
+	}
+
+	_, err := tok.WithChatTemplate(path)
+	wantError(t, err, "mine.jinja")
+	_, err = with("{{ a")
+	wantError(t, err, "mine.jinja does not compile")
+	_, err = with("\n")
+	wantError(t, err, "mine.jinja is empty")
+
+	other, err := with("\uFEFF{{ bos_token }}[{{ messages[0].content }}]")
+	must(t, err)
+	if got, err := other.RenderChat(hello); got != "<s>[Hello]" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	_, err = tok.RenderChat(hello)
+	wantError(t, err, "has no chat template")
 }
 
 func TestChatNeedsMessages(t *testing.T) {

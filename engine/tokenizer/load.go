@@ -49,7 +49,7 @@ func Load(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := build(&spec, config.specialTokens["eos_token"])
+	t, err := build(&spec, config.specialTokens)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -58,8 +58,8 @@ func Load(dir string) (*Tokenizer, error) {
 }
 
 // build assembles everything but the chat template.
-func build(spec *spec, eosToken string) (*Tokenizer, error) {
-	t := new(Tokenizer)
+func build(spec *spec, specialTokens map[string]string) (*Tokenizer, error) {
+	t := &Tokenizer{special: map[int32]bool{}, roles: map[string]int32{}}
 	var err error
 	if t.model, err = newBPE(&spec.Model); err != nil {
 		return nil, err
@@ -81,11 +81,14 @@ func build(spec *spec, eosToken string) (*Tokenizer, error) {
 	}
 
 	added := t.addTokens(spec.AddedTokens)
-	t.eos = noToken
-	if id, ok := added[eosToken]; ok {
-		t.eos = id
-	} else if eosToken != "" {
-		t.eos = t.model.id(eosToken)
+	for role, token := range specialTokens {
+		id, ok := added[token]
+		if !ok {
+			id = t.model.id(token)
+		}
+		if token != "" && id != noToken {
+			t.roles[role], t.special[id] = id, true
+		}
 	}
 	return t, nil
 }

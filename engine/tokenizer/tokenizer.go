@@ -10,6 +10,7 @@
 package tokenizer
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -27,8 +28,9 @@ type Tokenizer struct {
 	tokens  map[int32]string // the model's vocabulary and the added tokens
 	decoder decoder
 
-	eos  int32 // or noToken
-	chat chatTemplate
+	special map[int32]bool
+	roles   map[string]int32 // such as "eos_token"
+	chat    chatTemplate
 }
 
 // noToken stands where there is no id. Real ids are never negative.
@@ -40,6 +42,11 @@ func (t *Tokenizer) Encode(text string) []int32 {
 	ids := append([]int32{}, t.frame.before...)
 	ids = t.appendIDs(ids, text)
 	return append(ids, t.frame.after...)
+}
+
+// EncodeBare is [Tokenizer.Encode] without what the post-processor adds.
+func (t *Tokenizer) EncodeBare(text string) []int32 {
+	return t.appendIDs([]int32{}, text)
 }
 
 // appendIDs runs every stage of encoding but the post-processor.
@@ -104,8 +111,19 @@ func (t *Tokenizer) Has(id int32) bool {
 // EOS returns the eos_token of tokenizer_config.json or
 // special_tokens_map.json, if they name one and it is a token.
 func (t *Tokenizer) EOS() (id int32, ok bool) {
-	if t.eos == noToken {
-		return 0, false
-	}
-	return t.eos, true
+	id, ok = t.roles["eos_token"]
+	return id, ok
 }
+
+// BOS is [Tokenizer.EOS] for the bos_token.
+func (t *Tokenizer) BOS() (id int32, ok bool) {
+	id, ok = t.roles["bos_token"]
+	return id, ok
+}
+
+// Special reports whether id is one of the tokens that transformers'
+// skip_special_tokens leaves out.
+func (t *Tokenizer) Special(id int32) bool { return t.special[id] }
+
+// IDs returns the id of every token, in ascending order.
+func (t *Tokenizer) IDs() []int32 { return slices.Sorted(maps.Keys(t.tokens)) }

@@ -77,6 +77,29 @@ func TestHas(t *testing.T) {
 	}
 }
 
+func TestEncodeBareAddsNoBOS(t *testing.T) {
+	tok := load(t, llamaDir)
+	bos, ok := tok.BOS()
+	if got, want := append([]int32{bos}, tok.EncodeBare("the cat")...), tok.Encode("the cat"); !ok || !slices.Equal(got, want) {
+		t.Errorf("BOS and the bare ids are %v, want %v", got, want)
+	}
+}
+
+func TestSpecial(t *testing.T) {
+	tok := load(t, files{
+		"tokenizer.json": `{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []},
+			"added_tokens": [{"content": "<end>", "special": true}, {"content": "<think>"}]}`,
+		"tokenizer_config.json": `{"pad_token": "b", "unk_token": "absent"}`,
+	}.write(t))
+	ids := tok.IDs()
+	if want := []int32{0, 1, 2, 3}; !slices.Equal(ids, want) {
+		t.Errorf("the ids are %v, want %v", ids, want)
+	}
+	if got, want := slices.DeleteFunc(append(ids, -1), tok.Special), []int32{0, 3, -1}; !slices.Equal(got, want) {
+		t.Errorf("%v are not special, want %v", got, want)
+	}
+}
+
 // Quadratic work on these would take many minutes.
 func TestLongWords(t *testing.T) {
 	for name, unit := range map[string]string{
