@@ -36,7 +36,7 @@ var sample = define("sample(logits:f32[rows,vocab] temperature:f32[rows] top_k:i
 		c.each(len(tokens), func(r int) {
 			logits := c.in[0].row(r)
 			switch {
-			case floats.HasNaN(logits) || math.IsInf(floats.Norm(logits, 1), 0):
+			case !finite(logits...):
 				tokens[r] = NoToken
 			case temperature[r] == 0:
 				tokens[r] = float64(floats.MaxIdx(logits))

@@ -27,8 +27,10 @@ typedef struct { Tensor y, x, weight, bias; double eps, center; } NormArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center; } NormMatmulArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center, activation; } NormMatmulActArgs;
 typedef struct { Tensor q, k_cache, v_cache, x, w, bias, norm_weight, norm_bias, q_norm, k_norm, angles, slots; double eps, center, head_eps; } NormQkvRopeArgs;
+typedef struct { Tensor y, logits, starts, ids, factor, shift; } PenalizeArgs;
 typedef struct { Tensor y, x, angles; } RopeArgs;
 typedef struct { Tensor angles, positions, freqs; double scale; } RopeAnglesArgs;
 typedef struct { Tensor q, k_cache, v_cache, qkv, q_norm, k_norm, angles, slots; double head_eps; } RopeKvWriteArgs;
 typedef struct { Tensor tokens, logits, temperature, top_k, top_p, min_p, draw; } SampleArgs;
+typedef struct { Tensor log_probs, top_ids, top_log_probs, logits, tokens; } ScoreArgs;
 // clang-format on

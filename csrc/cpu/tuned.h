@@ -8,4 +8,5 @@
 #include "tuned_attn_prefill.h"
 #include "tuned_rope_kv_write.h"
 #include "tuned_sample.h"
+#include "tuned_score.h"
 #endif

@@ -17,7 +17,10 @@ func Cases() []Case {
 	all.linearOps()
 	all.rotationOps()
 	all.attentionOps()
+	all.bans()
 	all.sampling()
+	all.penalties()
+	all.scores()
 	return all
 }
 
@@ -187,32 +190,4 @@ func (l *caseList) attentionOps() {
 	add("attn_prefill", shape{2, 1, 64, 5, 70}, extent{Past: 90, New: 140}, extent{New: 64})
 	add("attn_prefill", shape{3, 1, 256, 16, 0}, extent{Past: 30, New: 50})
 	add("attn_prefill", shape{4, 2, 10, 3, 0}, extent{Past: 2, New: 9})
-}
-
-func (l *caseList) sampling() {
-	const rows = 12
-	for _, s := range []struct {
-		vocab, topK             int
-		temperature, topP, minP float64
-	}{
-		{1, 0, 1, 1, 0}, {1001, 0, 0, 1, 0}, {1001, 0, 1.3, 1, 0}, {333, 5, 2, 1, 0},
-		{333, 0, 1, 0.6, 0}, {333, 0, 1, 1, 0.1}, {4099, 50, 0.8, 0.9, 0.02}, {7, 100, 1e-6, 1e-6, 1}, {17001, 0, 0, 1, 0},
-	} {
-		l.add("sample", s, func(f *Fixture) {
-			logits := f.normal(0, 2, rows, s.vocab)
-			for i := range 4 * s.vocab {
-				logits[i] = math.Round(logits[i]) // ties
-			}
-			logits[5*s.vocab-1], logits[5*s.vocab] = math.NaN(), math.Inf(1)
-			topK, draws := make([]int, rows), make([]float64, rows)
-			for r := range rows {
-				topK[r], draws[r] = s.topK, float64(f.rng.Float32())
-			}
-			draws[6], draws[7] = 0, 0.999
-			all := func(v float64) kernels.Tensor { return f.Floats(f.normal(v, 0, rows), rows) }
-			f.Sample(f.OutputOf(kernels.I32, rows), f.Floats(logits, rows, s.vocab), kernels.Sampling{
-				Temperature: all(s.temperature), TopK: f.Ints(topK...), TopP: all(s.topP), MinP: all(s.minP), Draw: f.Floats(draws, rows),
-			})
-		})
-	}
 }

@@ -208,11 +208,13 @@ func (f *Fixture) compare(got, want [][]float64, narrowed kernels.DType) error {
 		}
 		var meanSquare float64
 		for _, w := range written {
-			meanSquare += w * w / float64(len(written))
+			if !math.IsInf(w, 0) {
+				meanSquare += w * w / float64(len(written))
+			}
 		}
 		for j, w := range want[i] {
 			tolerance := roundoff[b.operand.Type]*math.Abs(w) + noise*(math.Abs(w)+math.Sqrt(meanSquare))
-			if b.operand.Type == kernels.I32 {
+			if b.operand.Type == kernels.I32 || math.IsInf(w, 0) {
 				tolerance = 0
 			}
 			if g := got[i][j]; math.IsNaN(g) != math.IsNaN(w) || math.Abs(g-w) > tolerance {
