@@ -1,0 +1,95 @@
+package client
+
+import (
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const redacted = "[redacted]"
+
+// secrets are the user's credentials, and those that the server has let slip.
+type secrets struct {
+	mu      sync.Mutex
+	known   []string
+	pattern *regexp.Regexp
+}
+
+var wordLike = regexp.MustCompile(`^\w(.{0,5}\w)?$`)
+
+// add notes a secret, also as JSON and URLs spell it.
+func (s *secrets) add(secret string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if secret == "" || slices.Contains(s.known, secret) {
+		return
+	}
+	quoted, _ := json.Marshal(secret) // a string always encodes
+	s.known = append(s.known, secret, string(quoted[1:len(quoted)-1]), strings.ReplaceAll(secret, "/", `\/`), url.QueryEscape(secret))
+	var forms []string
+	for _, form := range s.known {
+		if wordLike.MatchString(form) { // so that X-Debug=1 does not eat the digits of 512
+			forms = append(forms, `\b`+regexp.QuoteMeta(form)+`\b`)
+		} else {
+			forms = append(forms, regexp.QuoteMeta(strings.ToValidUTF8(form, "\uFFFD")))
+		}
+	}
+	s.pattern = regexp.MustCompile(strings.Join(forms, "|"))
+	s.pattern.Longest()
+}
+
+var userInfo = regexp.MustCompile(`://[^/\s"]+@`)
+
+// Redact returns text without the credentials that c knows, and those of any URL.
+func (c *Client) Redact(text string) string {
+	c.secrets.mu.Lock()
+	pattern := c.secrets.pattern
+	c.secrets.mu.Unlock()
+	if pattern != nil {
+		text = pattern.ReplaceAllLiteralString(text, redacted)
+	}
+	return userInfo.ReplaceAllLiteralString(text, "://"+redacted+"@")
+}
+
+var (
+	secretName = regexp.MustCompile(`(?i)(api|access|private|secret)[-_]?keys?$|(hf|hub|auth|access|api|admin|bearer|session|^)[-_]?token$|password|secret|credential|authorization`)
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(\s*:)?`)
+)
+
+// redactJSON learns the secrets that a document names as such, and returns it
+// without any. All else stays as it is, in its order.
+func (c *Client) redactJSON(document []byte) []byte {
+	var tree any
+	_ = json.Unmarshal(document, &tree) // the caller has parsed it
+	c.learn(tree, false)
+	return jsonString.ReplaceAllFunc(document, func(literal []byte) []byte {
+		var text string
+		if json.Unmarshal(literal, &text) != nil { // a key, with its colon
+			return literal
+		}
+		if clean := c.Redact(text); clean != text {
+			literal, _ = json.Marshal(clean)
+		}
+		return literal
+	})
+}
+
+func (c *Client) learn(tree any, secret bool) {
+	switch v := tree.(type) {
+	case string:
+		if secret {
+			c.secrets.add(v)
+		}
+	case []any:
+		for _, item := range v {
+			c.learn(item, secret)
+		}
+	case map[string]any:
+		for name, item := range v {
+			c.learn(item, secret || secretName.MatchString(name))
+		}
+	}
+}
