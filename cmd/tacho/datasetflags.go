@@ -1,0 +1,169 @@
+package main
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"tacho/bench"
+)
+
+const (
+	sharedPrefixes = "generated-shared-prefix"
+
+	maxPrompts   = 1 << 24
+	maxPromptLen = 1 << 24
+)
+
+// datasetsFlags gives the flags that each dataset reads, or the start that they share.
+var datasetsFlags = map[string]string{
+	"sharegpt":     "dataset-path num-prompts sharegpt- apply-chat-template prompt-suffix",
+	"custom":       "dataset-path num-prompts sharegpt- apply-chat-template prompt-suffix",
+	"openai":       "dataset-path num-prompts sharegpt-output-len",
+	"random":       "dataset-path num-prompts random-input-len random-output-len random-range-ratio tokenize-prompt",
+	"random-ids":   "num-prompts random-input-len random-output-len random-range-ratio tokenize-prompt",
+	sharedPrefixes: "gsp- tokenize-prompt",
+	"mooncake":     "dataset-path num-prompts mooncake- tokenize-prompt",
+	"image":        "num-prompts random- image-",
+	"mmmu":         "dataset-path num-prompts random-output-len tokenize-prompt",
+}
+
+// datasetFlags choose the requests of bench-serving.
+type datasetFlags struct {
+	bench.Dataset
+	shaping *pflag.FlagSet // those that only some datasets read
+}
+
+func addDatasetFlags(flags *pflag.FlagSet) *datasetFlags {
+	f := &datasetFlags{Dataset: bench.Dataset{Name: "sharegpt", Count: 1000, Seed: 1}, shaping: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	names := []string{"sharegpt", "custom", "openai", "random", "random-ids", sharedPrefixes, "mooncake", "image", "mmmu"}
+	annotate(flags.VarPF(choice(&f.Name, names...), "dataset-name", "", strings.Join(names, ", ")), rankKey, rankUsual)
+	annotate(flags.VarPF(seed(&f.Seed), "seed", "", "of every random choice"), rankKey, rankUsual)
+
+	set := f.shaping
+	set.SortFlags = false
+	set.Var(path(&f.Path), "dataset-path", "the dataset's file; without it, sharegpt, mooncake and mmmu are downloaded")
+	set.Var(upTo(&f.Count, maxPrompts), "num-prompts", "requests to send")
+	set.BoolVar(&f.AsIDs, "tokenize-prompt", false, "send token ids in place of text")
+	f.addShareGPT(set)
+	f.addRandom(set)
+	f.addImage(set)
+	f.addSharedPrefix(set)
+	f.addMooncake(set)
+	usual(set)
+	set.BoolVar(&f.Mooncake.TrueLengths, "mooncake-true-lengths", false, "send each record's input_length tokens, in blocks of 512 that follow its hash_ids")
+	flags.AddFlagSet(set)
+	return f
+}
+
+func (f *datasetFlags) addShareGPT(set *pflag.FlagSet) {
+	o := &f.ShareGPT
+	set.BoolVar(&o.ChatTemplate, "apply-chat-template", false, "lay out each prompt with the chat template")
+	set.StringVar(&o.Suffix, "prompt-suffix", "", `text to end each prompt with, before "Assistant:"`)
+	set.Var(upTo(&o.OutputLen, maxPromptLen), "sharegpt-output-len", "tokens to generate (default: as many as the recorded reply has)")
+	set.Var(atLeast(&o.ContextLen, 1), "sharegpt-context-len", "leave out records whose prompt and reply are longer")
+}
+
+func (f *datasetFlags) addRandom(set *pflag.FlagSet) {
+	o := &f.Random
+	o.InputLen, o.OutputLen = 1024, 1024
+	set.Var(upTo(&o.InputLen, maxPromptLen), "random-input-len", "the longest prompt, in tokens")
+	set.Var(upTo(&o.OutputLen, maxPromptLen), "random-output-len", "the longest reply, in tokens")
+	set.Var(share(&o.RangeRatio), "random-range-ratio", "the shortest length as a share of the longest; 1 makes all alike")
+}
+
+func (f *datasetFlags) addImage(set *pflag.FlagSet) {
+	o := &f.Image
+	o.Count, o.Resolution, o.Format, o.Content = 1, "1080p", "jpeg", "random"
+	set.Var(upTo(&o.Count, 1024), "image-count", "images in each request")
+	set.BoolVar(&o.RandomCount, "random-image-count", false, "draw each request's count from 1 to --image-count")
+	set.Var(value[string]{&o.Resolution, "string", func(text string) (string, error) {
+		o.Resolution = text
+		_, err := o.Size()
+		return text, err
+	}}, "image-resolution", "4k, 1080p, 720p, 360p, or HEIGHTxWIDTH")
+	set.Var(choice(&o.Format, "jpeg", "png"), "image-format", "jpeg or png")
+	set.Var(choice(&o.Content, "random", "blank"), "image-content", "random or blank")
+}
+
+func (f *datasetFlags) addSharedPrefix(set *pflag.FlagSet) {
+	o := &f.SharedPrefix
+	o.Groups, o.PerGroup, o.Turns, o.RangeRatio = 64, 16, 1, 1
+	addPrefixShapeFlags(set, &f.Dataset)
+	set.Var(upTo(&o.PerGroup, maxPrompts), "gsp-prompts-per-group", "prompts that share each prefix")
+	set.Var(upTo(&o.Turns, 1<<16), "gsp-num-turns", "questions in each conversation")
+	set.Var(share(&o.RangeRatio), "gsp-range-ratio", "the shortest length as a share of the longest")
+	set.BoolVar(&o.Ordered, "gsp-ordered", false, "send group after group, unshuffled")
+	set.BoolVar(&o.FastPrepare, "gsp-fast-prepare", false, "take the lengths as drawn, without tokenizing the prompts again")
+	set.BoolVar(&o.RoutingKeys, "gsp-send-routing-key", false, "send a routing key for each group")
+}
+
+// addPrefixShapeFlags adds the flags of shared prefixes that bench-server has too.
+func addPrefixShapeFlags(set *pflag.FlagSet, d *bench.Dataset) {
+	o := &d.SharedPrefix
+	o.PrefixLen, o.QuestionLen, o.OutputLen = 2048, 128, 256
+	set.Var(upTo(&o.Groups, maxPrompts), "gsp-num-groups", "distinct shared prefixes")
+	set.Var(upTo(&o.PrefixLen, maxPromptLen), "gsp-system-prompt-len", "tokens in each shared prefix")
+	set.Var(upTo(&o.QuestionLen, maxPromptLen), "gsp-question-len", "tokens that follow the prefix")
+	set.Var(upTo(&o.OutputLen, maxPromptLen), "gsp-output-len", "tokens to generate")
+}
+
+func (f *datasetFlags) addMooncake(set *pflag.FlagSet) {
+	o := &f.Mooncake
+	o.Workload, o.Slowdown, o.Rounds = "conversation", 1, 1
+	workloads := []string{"conversation", "mooncake", "synthetic", "toolagent"}
+	set.Var(choice(&o.Workload, workloads...), "mooncake-workload", "the trace to download: "+strings.Join(workloads, ", "))
+	set.Var(number(&o.Slowdown, "from 0 to 1000000", func(v float64) bool { return v >= 0 && v <= 1e6 }), "mooncake-slowdown-factor", "multiplies the trace's times")
+	set.Var(upTo(&o.Rounds, 1024), "mooncake-num-rounds", "requests for each record")
+}
+
+// settle judges the flags together, once they are parsed, and completes f.Dataset.
+// chat says whether the backend takes chat messages.
+func (f *datasetFlags) settle(log logger, chat bool) error {
+	f.Chat, f.Warnf, f.Infof, f.Hub.Progress = chat, log.warnf, log.infof, log.progress()
+	reads := func(flag string) bool {
+		return slices.ContainsFunc(strings.Fields(datasetsFlags[f.Name]), func(start string) bool { return strings.HasPrefix(flag, start) })
+	}
+	const useChat = "needs a chat backend, such as --backend sglang-oai-chat"
+	switch {
+	case f.Path == "" && (f.Name == "custom" || f.Name == "openai"):
+		return usagef("--dataset-name %s needs a file; name it with --dataset-path", f.Name)
+	case f.Name == "openai" && !chat:
+		return usagef("--dataset-name openai %s", useChat)
+	case f.Name == sharedPrefixes && f.SharedPrefix.Turns > 1 && !chat:
+		return usagef("--gsp-num-turns %d %s", f.SharedPrefix.Turns, useChat)
+	case f.AsIDs && chat:
+		return usagef("a chat backend takes no token ids; drop --tokenize-prompt, or use --backend sglang")
+	case f.AsIDs && !reads("tokenize-prompt"):
+		return usagef("the dataset %s is sent as text; drop --tokenize-prompt", f.Name)
+	case reads("sharegpt-context-len") && f.ShareGPT.OutputLen > 0 && f.ShareGPT.OutputLen < 4:
+		return usagef("--sharegpt-output-len is %d, but must be at least 4", f.ShareGPT.OutputLen)
+	}
+	f.shaping.VisitAll(func(flag *pflag.Flag) {
+		switch {
+		case !flag.Changed:
+		case !reads(flag.Name):
+			log.warnf("--%s is ignored: the dataset %s has no use for it", flag.Name, f.Name)
+		case flag.Name == "mooncake-workload" && f.Path != "":
+			log.warnf("--%s is ignored: --dataset-path names the trace", flag.Name)
+		case flag.Name == "apply-chat-template" && chat:
+			log.warnf("a chat backend applies the chat template itself, so with --%s it is applied twice", flag.Name)
+		}
+	})
+	return nil
+}
+
+func upTo(to *int, most int) value[int] { return value[int]{to, "int", intIn(1, most)} }
+
+func share(to *float64) value[float64] {
+	return number(to, "from 0 to 1", func(v float64) bool { return v >= 0 && v <= 1 })
+}
+
+func seed(to *uint64) value[uint64] {
+	return value[uint64]{to, "int", func(text string) (uint64, error) {
+		n, err := intIn(0, math.MaxInt)(text)
+		return uint64(n), err
+	}}
+}
