@@ -39,7 +39,9 @@ var dtypes = map[string]kernels.DType{
 	"float": kernels.F32, "float32": kernels.F32,
 }
 
-func addEngineFlags(flags *pflag.FlagSet) *engineFlags {
+func addEngineFlags(flags *pflag.FlagSet) *engineFlags { return newEngineFlags(flags, false) }
+
+func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	f := &engineFlags{flags: flags, foreign: foreignFlags{}, log: "info", loadFormat: "auto", dtype: "auto", kvDType: "auto"}
 	f.options = engine.Options{PageSize: 16, MemFraction: 0.88, Kernels: map[string]string{}}
 	o := &f.options
@@ -71,7 +73,7 @@ func addEngineFlags(flags *pflag.FlagSet) *engineFlags {
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
 	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
 	last(set, "kernel-file")
-	f.foreign.add(set, sglangFlags)
+	f.foreign.add(set, server)
 
 	flags.SortFlags = false
 	flags.AddFlagSet(set)

@@ -39,18 +39,27 @@ func (foreignList) allowsNone() bool { return true }
 // foreignFlags are all that a command has, by name.
 type foreignFlags map[string]*foreign
 
-// add defines the flags of a table in the form of sglang_flags.txt.
-func (all foreignFlags) add(flags *pflag.FlagSet, table string) {
+// add defines the flags of sglang_flags.txt. Those that a server honours, it defines itself.
+func (all foreignFlags) add(flags *pflag.FlagSet, server bool) {
 	var heading foreign
-	for line := range strings.Lines(table) {
-		first, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
-		switch first {
-		case "refused:", "ignored:":
-			heading = foreign{refused: first == "refused:", reason: rest}
+	var honoured, skipped bool // of the last heading
+	for line := range strings.Lines(sglangFlags) {
+		line, forServers := strings.CutPrefix(strings.TrimSpace(line), "server ")
+		switch first, rest, _ := strings.Cut(line, " "); first {
+		case "refused:", "ignored:", "honoured:":
+			if skipped = forServers && !server; !skipped {
+				heading, honoured = foreign{refused: first == "refused:", reason: rest}, first == "honoured:"
+			}
 		case "usual", "rare":
+			if honoured {
+				continue
+			}
 			for spec := range strings.FieldsSeq(rest) {
 				f := heading
-				spec, f.harmless, _ = strings.Cut(spec, "=")
+				spec, harmless, _ := strings.Cut(spec, "=")
+				if !skipped {
+					f.harmless = harmless
+				}
 				spec, f.kind, _ = strings.Cut(spec, ":")
 				names := strings.Split(spec, "|")
 				flag := flags.VarPF(&f, names[0], "", "")

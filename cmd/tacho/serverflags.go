@@ -1,0 +1,73 @@
+package main
+
+import (
+	"math"
+
+	"github.com/spf13/pflag"
+)
+
+// apiKeyVariable stands in for --api-key, which any user of the machine can read in the list of processes.
+const apiKeyVariable = "TACHO_API_KEY"
+
+// serverFlags are those of every command that runs a server.
+type serverFlags struct {
+	*engineFlags
+
+	host                      string
+	port                      int
+	name, weightVersion       string
+	apiKey                    string
+	metrics                   bool
+	streamInterval            int
+	sampleInterval            int
+	chatTemplate              string
+	noTokenizer, noWarmUp     bool
+	samplingDefaults          string
+	policy                    string
+	noReuse, noLookAhead      bool
+	maxQueued, maxPrefill     int
+	stuckAfter, drainDeadline float64 // seconds
+	traceDirs                 []string
+}
+
+// addServerFlags adds the engine's flags too.
+func addServerFlags(flags *pflag.FlagSet) *serverFlags {
+	f := &serverFlags{
+		port: 30000, streamInterval: 1, sampleInterval: 40, samplingDefaults: "model", policy: "max_utilization",
+		maxQueued: 16384, stuckAfter: 300, drainDeadline: 30,
+	}
+	seconds := func(to *float64) value[float64] {
+		return number(to, "of seconds, above 0 and at most a million", func(v float64) bool { return v > 0 && v <= 1e6 })
+	}
+
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	set.SortFlags = false
+	set.StringVar(&f.host, "host", "127.0.0.1", "the address to listen on")
+	set.Var(value[int]{&f.port, "int", intIn(0, math.MaxUint16)}, "port", "the port to listen on; 0 takes a free one")
+	set.StringVar(&f.name, "served-model-name", "", "the id in /v1/models (default: --model-path)")
+	set.StringVar(&f.apiKey, "api-key", "", "the bearer token that clients must send (default: "+apiKeyVariable+", else none)")
+	set.BoolVar(&f.metrics, "enable-metrics", false, "serve /metrics")
+	set.Var(atLeast(&f.streamInterval, 1), "stream-interval", "tokens in each chunk of a stream")
+	set.Var(atLeast(&f.sampleInterval, 1), "decode-log-interval", "decode steps in each sample of the throughput")
+	set.Var(path(&f.chatTemplate), "chat-template", "a Jinja file to use in place of the tokenizer's template")
+	set.BoolVar(&f.noReuse, "disable-radix-cache", false, "reuse no prefix of an earlier request")
+	set.BoolVar(&f.noLookAhead, "disable-overlap-schedule", false, "do not prepare the next step while the GPU runs this one")
+	set.Var(atLeast(&f.maxPrefill, 1), "max-prefill-tokens", "another cap on --chunked-prefill-size")
+	usual(set)
+	set.Var(choice(&f.policy, "max_utilization", "guaranteed_no_evict", "static_batch"), "scheduler-policy",
+		"max_utilization, guaranteed_no_evict or static_batch")
+	set.Var(atLeast(&f.maxQueued, 0), "max-queued-requests", "sequences held beyond --max-running-requests; more get a 429")
+	set.BoolVar(&f.noTokenizer, "skip-tokenizer-init", false, "load no tokenizer, and take prompts only as ids")
+	set.Var(choice(&f.samplingDefaults, "model", "openai"), "sampling-defaults", "of the /v1 routes: model for those of generation_config.json, or openai")
+	set.StringVar(&f.weightVersion, "weight-version", "default", "a label in each reply of /generate")
+	set.BoolVar(&f.noWarmUp, "skip-server-warmup", false, "compile each step when it is first needed")
+	set.Var(seconds(&f.stuckAfter), "watchdog-timeout", "seconds that a step may take before /health says 503")
+	set.Var(seconds(&f.drainDeadline), "drain-timeout", "seconds that requests get to finish after SIGTERM")
+	set.Var(pathList{&f.traceDirs}, "allow-trace-dir", "more folders that /start_profile may write in")
+	last(set, "drain-timeout", "allow-trace-dir")
+
+	flags.SortFlags = false
+	flags.AddFlagSet(set)
+	f.engineFlags = newEngineFlags(flags, true)
+	return f
+}
