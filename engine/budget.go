@@ -10,6 +10,7 @@ import (
 	"tacho/engine/checkpoint"
 	"tacho/engine/model"
 	"tacho/kernels"
+	"tacho/scheduler"
 )
 
 // Options configure an Engine. A zero field takes its default.
@@ -26,6 +27,13 @@ type Options struct {
 	MaxTokens   int     // in the KV cache; by default all that the memory holds
 	MaxSeqs     int     // in a batch; by default 256
 	PrefillRows int     // in one step; by default the device's choice
+
+	Policy        scheduler.Policy
+	ReusePrefixes bool // keep full pages for later prompts that start alike
+	// LookAhead prepares each step while the device runs the one before, and starts
+	// it before [Engine.Step] returns. An arrival then waits for one step more,
+	// and no fork may run meanwhile. Steps that are timed do not look ahead.
+	LookAhead bool
 
 	// DecodeBatches are batch sizes, in rising order, that decode steps are padded
 	// up to. Such steps run as graphs on a device that has them; others run eagerly.
@@ -101,8 +109,12 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	room := (b.share(dev) - b.WeightBytes) / b.KVBytesPerToken
 	b.Pages = max(int(min(room, math.MaxInt32))/o.PageSize-1, 0) // slots are int32, and page 0 is for padding
 	b.MaxTokens = min(cmp.Or(o.MaxTokens, math.MaxInt), b.Pages*o.PageSize)
-	// Each sequence may leave most of its last page empty, and that does not count against MaxTokens.
-	b.Pages = min(b.Pages, b.MaxTokens/o.PageSize+min(b.MaxSeqs, b.MaxTokens))
+	spare := min(1, b.MaxTokens%o.PageSize)
+	if o.Policy == scheduler.StaticBatch {
+		// Each sequence may leave most of its last page empty, and that does not count against MaxTokens.
+		spare = min(b.MaxSeqs, b.MaxTokens)
+	}
+	b.Pages = min(b.Pages, b.MaxTokens/o.PageSize+spare)
 	return b, nil
 }
 

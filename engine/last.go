@@ -14,9 +14,9 @@ import (
 func (e *Engine) Compilations() int { return e.compilations }
 
 // DeviceTime returns how long the step that just ran took by the device's own
-// clock, or zero if it has none.
+// clock, or zero if it has none or has begun the next.
 func (e *Engine) DeviceTime() time.Duration {
-	if e.last == nil {
+	if e.last == nil || e.running.program != nil {
 		return 0
 	}
 	return e.last.DeviceTime()
@@ -34,6 +34,9 @@ func (e *Engine) Reading() (*kernels.Reading, error) {
 	}
 	return &r, nil
 }
+
+// LastWork returns what the step that just ran computed. It is valid until the next.
+func (e *Engine) LastWork() []scheduler.Work { return e.lastWork }
 
 // A StepInfo describes a step that has run.
 type StepInfo struct {
@@ -59,7 +62,7 @@ func (e *Engine) LastStep() StepInfo {
 }
 
 // LastTrace returns where the time of the step that just ran went, under
-// [Options.TimeOps]. It is quick enough to be called between timed steps.
+// [Options.TimeOps] or [Engine.Watch]. It is quick enough to be called between timed steps.
 func (e *Engine) LastTrace() trace.Step {
 	if e.last == nil {
 		return trace.Step{}

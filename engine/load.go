@@ -108,7 +108,9 @@ func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, nee
 	}
 	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}, misfits: map[string]string{}}
 	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
-	e.scheduler = scheduler.New(e.pool, scheduler.Limits{Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows})
+	e.scheduler = scheduler.New(e.pool, scheduler.Limits{
+		Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows, FreshRows: scoredRows, Policy: b.Policy, ReusePrefixes: b.ReusePrefixes,
+	})
 	e.model, needed = model.OutlineAs(c, b.typeOf)
 	cache := kernels.NewTensor(0, b.KVDType, b.Pages+1, b.PageSize, c.KVHeads, c.HeadDim)
 	e.kv = slices.Repeat([]kernels.KV{{K: cache, V: cache}}, len(c.Layers))

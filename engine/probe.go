@@ -37,20 +37,13 @@ func (p *Probe) before(w scheduler.Work) []int {
 
 // fillProbes reads what probes want of the step that p just ran.
 func (e *Engine) fillProbes(p *program, work []scheduler.Work) (err error) {
-	read := func(x kernels.Tensor, row, n int) []float32 {
-		x = x.Slice(0, row, n)
-		data, values := make([]byte, x.Bytes()), make([]float32, x.Len())
-		if err == nil {
-			err = e.dev.Read(data, x)
-		}
-		kernels.Decode(values, x.Type, data)
-		return values
-	}
+	read := func(x kernels.Tensor, row, n int) []float32 { return read[float32](e.dev, x.Slice(0, row, n), &err) }
 	row, probed := 0, p.seqs
 	for i, w := range work {
 		row += w.N
 		probe := requestOf(w).Probe
 		if probe == nil {
+			probed += len(extra(w))
 			continue
 		}
 		for range probe.before(w) {
@@ -70,4 +63,17 @@ func (e *Engine) fillProbes(p *program, work []scheduler.Work) (err error) {
 		}
 	}
 	return err
+}
+
+// read returns the elements of x, unless there has been an error.
+func read[T float32 | float64](dev kernels.Device, x kernels.Tensor, err *error) []T {
+	if !x.Present() {
+		return nil
+	}
+	data, values := make([]byte, x.Bytes()), make([]T, x.Len())
+	if *err == nil {
+		*err = dev.Read(data, x)
+	}
+	kernels.Decode(values, x.Type, data)
+	return values
 }

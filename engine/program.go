@@ -1,40 +1,10 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"tacho/kernels"
-	"tacho/scheduler"
 )
-
-// A shape is all that a program fixes.
-type shape struct {
-	rows, seqs int
-	logits     int // one row for each sequence, then those that probes ask for
-	decode     bool
-	graph      bool // the decode step is in one of the buckets
-	hidden     bool // each layer's output is kept
-}
-
-func (e *Engine) shapeOf(work []scheduler.Work) shape {
-	s := shape{seqs: len(work), logits: len(work)}
-	for _, w := range work {
-		s.rows += w.N
-		if probe := requestOf(w).Probe; probe != nil {
-			s.logits += len(probe.before(w))
-			s.hidden = s.hidden || probe.KeepHidden
-		}
-	}
-	if s.decode = s.rows == s.seqs; s.decode {
-		buckets := e.Budget.DecodeBatches
-		if i, _ := slices.BinarySearch(buckets, s.seqs); i < len(buckets) {
-			s.rows, s.seqs, s.logits = buckets[i], buckets[i], buckets[i]
-			s.graph = e.dev.Info().Graphs && !e.Budget.Eager
-		}
-	}
-	return s
-}
 
 // A program is the step of one shape.
 type program struct {
@@ -44,16 +14,26 @@ type program struct {
 	recorded, ops []kernels.Op // before and after the choice of variants
 	logits        kernels.Tensor
 	hidden        []kernels.Tensor
+	scores        scored
+	used          int64 // when, by the workspace's clock
 }
 
 // record returns the uncompiled program of a shape, and the bytes of workspace that it needs.
 func (e *Engine) record(s shape) (*program, int, error) {
 	b := kernels.NewBuilder(e.workspace.Addr, e.dev.Activation(e.Budget.DType))
 	b.Tapping = s.hidden
-	tables := min(s.seqs*e.pool.PagesFor(e.Budget.Context), e.pool.Pages()+s.seqs)
+	tables := min(s.seqs*e.pool.PagesFor(e.Budget.Context), max(e.pool.Pages(), s.entries)+s.seqs)
 	p := &program{shape: s, input: newInput(b, s, tables)}
 	p.logits = e.model.Forward(b, p.input.Step, e.kv)
-	b.Sample(e.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs), p.input.Sampling)
+	sampled, logits := e.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs)
+	if s.penalties > 0 {
+		penalized := b.TempOf(kernels.F32, s.seqs, e.Config.Vocab)
+		b.Penalize(penalized, logits, p.input.penalties)
+		logits = penalized
+	}
+	if b.Sample(sampled, logits, p.input.Sampling); s.scoring {
+		p.recordScores(b, sampled)
+	}
 	p.hidden = b.Taps
 
 	var err error
@@ -63,9 +43,18 @@ func (e *Engine) record(s shape) (*program, int, error) {
 	return p, b.WorkspaceBytes(), err
 }
 
+// compiled returns a shape's program, or nil if it has none yet.
+func (e *Engine) compiled(s shape) *program {
+	p := e.workspace.programs[programKey{e, s}]
+	if e.workspace.clock++; p != nil {
+		p.used = e.workspace.clock
+	}
+	return p
+}
+
 // programFor compiles a shape's program the first time that it is needed.
 func (e *Engine) programFor(s shape) (*program, error) {
-	if p, ok := e.workspace.programs[programKey{e, s}]; ok {
+	if p := e.compiled(s); p != nil {
 		return p, nil
 	}
 	p, need, err := e.record(s)
@@ -73,13 +62,16 @@ func (e *Engine) programFor(s shape) (*program, error) {
 		return nil, err
 	}
 	if need > e.workspace.Bytes() {
-		if err := e.growWorkspace(need); err != nil {
-			return nil, fmt.Errorf("a step of %d tokens in %d sequences: %w", s.rows, s.seqs, err)
+		if err := e.growWorkspace(s, need); err != nil {
+			return nil, err
 		}
 		return e.programFor(s)
 	}
+	if err := e.workspace.makeRoom(); err != nil {
+		return nil, err
+	}
 	b := e.Budget
-	o := kernels.Options{Timed: b.TimeOps, Graph: s.graph, NoOverlap: b.NoOverlap, Threads: b.Threads, Poison: b.Poison}
+	o := kernels.Options{Timed: b.TimeOps || s.timed, Graph: s.graph, NoOverlap: b.NoOverlap, Threads: b.Threads, Poison: b.Poison}
 	if !s.graph {
 		o.Observer = b.Observer
 	}
@@ -87,7 +79,7 @@ func (e *Engine) programFor(s shape) (*program, error) {
 		return nil, err
 	}
 	e.staging = slices.Grow(e.staging[:0], p.input.whole.Bytes())
-	e.workspace.programs[programKey{e, s}] = p
+	e.workspace.programs[programKey{e, s}], p.used = p, e.workspace.clock
 	e.compilations++
 	for user := e; user != nil; user = user.parent {
 		user.ran.add(p.ops)
@@ -95,3 +87,32 @@ func (e *Engine) programFor(s shape) (*program, error) {
 	e.noteMisfits(p.recorded)
 	return p, nil
 }
+
+// WarmUp spares an idle Engine's first requests the costs that come only once. It
+// makes room for the largest usual step, compiles the decode buckets, and runs a short prompt.
+func (e *Engine) WarmUp() error {
+	b := e.Budget
+	seqs := min(b.MaxSeqs, b.Pages)
+	rows := min(b.PrefillRows, b.MaxTokens, maxUsualRows) + seqs
+	largest := shape{rows: rows, seqs: seqs, logits: seqs + min(scoredRows, rows), penalties: roomFor(1), scoring: true, top: min(MaxTop, e.Config.Vocab)}
+	_, need, err := e.record(largest)
+	if err == nil && need > e.workspace.Bytes() {
+		err = e.growWorkspace(largest, need)
+	}
+	for _, n := range b.DecodeBatches {
+		if err == nil {
+			_, err = e.programFor(e.pad(shape{seqs: n, decode: true}))
+		}
+	}
+	if longest := min(b.Context, b.MaxTokens); err == nil && longest >= 4 {
+		_, err = e.Add(Request{Prompt: []int32{0, 0}, NewTokens: 2, Failed: func(error) {}})
+	}
+	for err == nil && !e.Idle() {
+		err = e.Step()
+	}
+	e.Clear()
+	return err
+}
+
+// maxUsualRows stands in for a PrefillRows without limit.
+const maxUsualRows = 16384

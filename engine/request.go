@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -16,7 +17,12 @@ type Request struct {
 	Prompt    []int32
 	NewTokens int     // at most
 	Stop      []int32 // ids that end the sequence, as its last token
+	MinTokens int     // no Stop id is sampled as one of the first so many
 	Sampling  Sampling
+	Penalties Penalties
+	Scores    *Scores
+	// Failed, if set, is told of [ErrNotFinite], which then ends only this sequence.
+	Failed func(error)
 
 	Forced []int32 // the first new tokens, whatever the model prefers
 	Cut    int     // if positive, this many tokens are prefilled first, and the rest on top of their KV
@@ -24,6 +30,8 @@ type Request struct {
 	// Prefilled skips the prefill: decode starts from the first Forced token,
 	// over what [Engine.FillCache] made up. It is for timing, as the text means nothing.
 	Prefilled bool
+
+	tally *tally
 }
 
 // Sampling says how tokens are chosen, as [kernels.Builder.Sample] describes.
@@ -53,11 +61,27 @@ func (r *Request) Check(c checkpoint.Config, context int) error {
 		return fmt.Errorf("the sampling settings are %+v, but none may be negative, nor top-p or min-p above 1", s)
 	case r.Probe != nil && !r.Probe.valid():
 		return errors.New("the positions of a probe must rise from zero or more")
+	case r.MinTokens < 0 || r.MinTokens > r.NewTokens:
+		return fmt.Errorf("at least %d new tokens were asked for, and at most %d; the least must lie between 0 and the most", r.MinTokens, r.NewTokens)
 	}
-	for _, ids := range [][]int32{r.Prompt, r.Forced} {
+	if err := cmp.Or(r.Penalties.check(), r.Scores.check(r)); err != nil {
+		return err
+	}
+	for _, ids := range [][]int32{r.Prompt, r.Forced, slices.Sorted(maps.Keys(r.Penalties.Bias))} {
 		if i := slices.IndexFunc(ids, func(id int32) bool { return id < 0 || int(id) >= c.Vocab }); i >= 0 {
 			return fmt.Errorf("the token id %d is outside the model's vocabulary of %d; use the model's own tokenizer", ids[i], c.Vocab)
 		}
+	}
+	return nil
+}
+
+// extra returns the positions of w whose logits are wanted besides those that it samples from.
+func extra(w scheduler.Work) []int {
+	switch r := requestOf(w); {
+	case r.Probe != nil:
+		return r.Probe.before(w)
+	case r.Scores != nil:
+		return r.Scores.due(w)
 	}
 	return nil
 }

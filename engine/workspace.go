@@ -12,6 +12,36 @@ import (
 type workspace struct {
 	kernels.Tensor
 	programs map[programKey]*program
+	clock    int64 // counts the uses of programs
+}
+
+// maxEager bounds the programs that are no graphs: a server meets ever new shapes of step.
+const maxEager = 128
+
+// makeRoom closes the eager program that has waited longest, if there are maxEager.
+func (w *workspace) makeRoom() error {
+	var oldest programKey
+	count := 0
+	for key, p := range w.programs {
+		if key.graph {
+			continue
+		}
+		if count++; count == 1 || p.used < w.programs[oldest].used {
+			oldest = key
+		}
+	}
+	if count < maxEager {
+		return nil
+	}
+	return w.close(oldest)
+}
+
+func (w *workspace) close(key programKey) error {
+	p := w.programs[key]
+	if delete(w.programs, key); key.owner.last == p {
+		key.owner.last = nil
+	}
+	return p.Close()
 }
 
 type programKey struct {
@@ -21,11 +51,9 @@ type programKey struct {
 
 // drop closes the programs of the engines that it is told to, and frees the memory if none is left.
 func (w *workspace) drop(dev kernels.Device, of func(*Engine) bool) (err error) {
-	for key, p := range w.programs {
+	for key := range w.programs {
 		if of(key.owner) {
-			err = errors.Join(err, p.Close())
-			key.owner.last = nil
-			delete(w.programs, key)
+			err = errors.Join(err, w.close(key))
 		}
 	}
 	if len(w.programs) == 0 && w.Present() {
@@ -35,8 +63,13 @@ func (w *workspace) drop(dev kernels.Device, of func(*Engine) bool) (err error) 
 	return err
 }
 
-// growWorkspace replaces the workspace, and so drops all programs.
-func (e *Engine) growWorkspace(need int) error {
+// growWorkspace replaces the workspace with one that holds a step, and so drops all programs.
+func (e *Engine) growWorkspace(s shape, need int) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("a step of %d tokens in %d sequences: %w", s.rows, s.seqs, err)
+		}
+	}()
 	kv := int64(e.pool.Used()*e.Budget.PageSize) * e.Budget.KVBytesPerToken
 	free := e.dev.Info().Memory - e.Budget.WeightBytes - kv
 	if int64(need) > free {
@@ -59,6 +92,7 @@ func (e *Engine) growWorkspace(need int) error {
 
 // Close frees the programs and their temporaries, and what a fork does not share.
 func (e *Engine) Close() error {
+	e.abandon()
 	err := e.workspace.drop(e.dev, func(owner *Engine) bool { return owner == e })
 	for _, x := range e.owned {
 		err = errors.Join(err, e.dev.Free(x))

@@ -16,6 +16,12 @@ type Attention struct {
 // Attention records causal attention of each row's queries over its sequence's
 // cached keys and values, its own included. Consecutive query heads share a KV head.
 func (b *Builder) Attention(y, q Tensor, kv KV, a Attention, in Step) {
+	if n, rest := in.Decoding, q.Shape[0]-in.Decoding; n > 0 {
+		decode, prefill := in.split()
+		b.Attention(y.Slice(0, 0, n), q.Slice(0, 0, n), kv, a, decode)
+		b.Attention(y.Slice(0, n, rest), q.Slice(0, n, rest), kv, a, prefill)
+		return
+	}
 	d := attnPrefill
 	if in.Decode {
 		d = attnDecode
@@ -27,8 +33,8 @@ const attentionOperands = "(q[rows,heads,dim] " + cacheOperands +
 	" row_starts:i32[bounds] lengths:i32[seqs] page_starts:i32[seqs] *page_table:i32[entries]; scale window) y[rows,heads,dim]"
 
 var (
-	attnPrefill = define("attn_prefill"+attentionOperands, Def{check: checkAttention, cost: attentionCost, reference: attend})
-	attnDecode  = define("attn_decode"+attentionOperands, Def{check: checkDecode, cost: attentionCost, reference: attend})
+	attnPrefill = define("attn_prefill"+attentionOperands, Def{check: checkAttention, cost: prefillCost, reference: attend})
+	attnDecode  = define("attn_decode"+attentionOperands, Def{check: checkDecode, cost: decodeCost, reference: attend})
 )
 
 func checkAttention(d dims) error {
@@ -46,6 +52,15 @@ func checkDecode(d dims) error {
 		return fmt.Errorf("decode takes one row for each of %d sequences, but there are %d", d["seqs"], d["rows"])
 	}
 	return checkAttention(d)
+}
+
+// Of a mixed step, decode has the first sequences and prefill the last.
+func decodeCost(d dims, batch []Extent) work {
+	return attentionCost(d, batch[:min(d["seqs"], len(batch))])
+}
+
+func prefillCost(d dims, batch []Extent) work {
+	return attentionCost(d, batch[max(len(batch)-d["seqs"], 0):])
 }
 
 func attentionCost(d dims, batch []Extent) work {

@@ -4,6 +4,11 @@ package kernels
 // rows are. All are I32 vectors. A program fixes their sizes, never their values.
 type Step struct {
 	Decode bool // every sequence has exactly one row
+	// Decoding, if positive, says that the step is mixed: its first so many
+	// sequences have one row each, and LaterStarts is the RowStarts of the
+	// others, counted from their first row.
+	Decoding    int
+	LaterStarts Tensor
 
 	Tokens    Tensor // [rows]
 	Positions Tensor // [rows]
@@ -18,6 +23,13 @@ type Step struct {
 
 // Rows returns the number of tokens in the step.
 func (s Step) Rows() int { return s.Tokens.Shape[0] }
+
+// split returns the two parts of a mixed step, as far as attention needs them.
+func (s Step) split() (decode, prefill Step) {
+	n, rest := s.Decoding, s.Lengths.Len()-s.Decoding
+	return Step{Decode: true, RowStarts: s.RowStarts.Slice(0, 0, n+1), Lengths: s.Lengths.Slice(0, 0, n), PageStarts: s.PageStarts.Slice(0, 0, n), Pages: s.Pages},
+		Step{RowStarts: s.LaterStarts, Lengths: s.Lengths.Slice(0, n, rest), PageStarts: s.PageStarts.Slice(0, n, rest), Pages: s.Pages}
+}
 
 // KV is one layer's cache. Both tensors are [pages, page_size, kv_heads, dim].
 type KV struct{ K, V Tensor }

@@ -3,6 +3,8 @@
 // It deals in page numbers only; the engine owns the memory behind them. A
 // page is either free or counted once for each table that holds it, and a
 // shared page is full, so it is never written. Page 0 is reserved for padding.
+// A full page may be remembered by its tokens, and then keeps its contents
+// while it is free, until it is needed for others.
 //
 // A Pool is not safe for concurrent use.
 package kvcache
@@ -16,12 +18,14 @@ import (
 // A Table lists the pages of one sequence, in order.
 type Table []int32
 
-// A Pool hands out pages. It reuses freed ones before any that were never
-// used, so the memory that gets touched is the most that was in use at once.
+// A Pool hands out pages. It reuses blank ones before any that were never used,
+// so without remembered pages the memory that gets touched is the most that was
+// in use at once.
 type Pool struct {
 	pages, pageSize int
 	holders         []int32 // of each page that was ever used
-	free            []int32 // among those
+	blank           []int32 // among those, the free ones that are not remembered
+	memory          prefixes
 }
 
 // NewPool returns a Pool of pages 1 to pages, each of pageSize tokens.
@@ -29,29 +33,35 @@ func NewPool(pages, pageSize int) *Pool {
 	return &Pool{pages: pages, pageSize: pageSize, holders: []int32{1}}
 }
 
-// Reset makes a Pool with no page in use hand them out from the first again.
+// Reset makes a Pool with no page in use forget them all, and hand them out from the first again.
 func (p *Pool) Reset() {
 	if p.Used() == 0 {
-		p.holders, p.free = p.holders[:1], p.free[:0]
+		p.holders, p.blank, p.memory = p.holders[:1], p.blank[:0], prefixes{}
 	}
 }
 
-// Shuffle makes the Pool hand out its free pages in a random order.
+// Shuffle makes the Pool hand out its blank pages in a random order.
 func (p *Pool) Shuffle(rng *rand.Rand) {
 	for len(p.holders) <= p.pages {
-		p.free, p.holders = append(p.free, int32(len(p.holders))), append(p.holders, 0)
+		p.blank, p.holders = append(p.blank, int32(len(p.holders))), append(p.holders, 0)
 	}
-	rng.Shuffle(len(p.free), func(i, j int) { p.free[i], p.free[j] = p.free[j], p.free[i] })
+	rng.Shuffle(len(p.blank), func(i, j int) { p.blank[i], p.blank[j] = p.blank[j], p.blank[i] })
 }
 
 // PagesFor returns how many pages hold that many tokens.
 func (p *Pool) PagesFor(tokens int) int { return (tokens + p.pageSize - 1) / p.pageSize }
 
+// PageSize returns the number of tokens in a page.
+func (p *Pool) PageSize() int { return p.pageSize }
+
 // Pages returns the size of the Pool.
 func (p *Pool) Pages() int { return p.pages }
 
 // Used returns how many pages some table holds.
-func (p *Pool) Used() int { return len(p.holders) - 1 - len(p.free) }
+func (p *Pool) Used() int { return len(p.holders) - 1 - len(p.blank) - p.memory.idle }
+
+// Cached returns how many of the free pages are remembered.
+func (p *Pool) Cached() int { return p.memory.idle }
 
 // Slot returns where t keeps a position, in tokens from the start of page 0.
 func (p *Pool) Slot(t Table, position int) int {
@@ -66,36 +76,55 @@ func (p *Pool) Grow(t *Table, tokens int) bool {
 		return false
 	}
 	for range need {
-		page := int32(len(p.holders))
-		if last := len(p.free) - 1; last >= 0 {
-			page, p.free = p.free[last], p.free[:last]
-		} else {
-			p.holders = append(p.holders, 0)
-		}
-		p.holders[page] = 1
-		*t = append(*t, page)
+		*t = append(*t, p.take())
 	}
 	return true
+}
+
+func (p *Pool) take() (page int32) {
+	switch last := len(p.blank) - 1; {
+	case last >= 0:
+		page, p.blank = p.blank[last], p.blank[:last]
+	case len(p.holders) <= p.pages:
+		page, p.holders = int32(len(p.holders)), append(p.holders, 0)
+	default:
+		page = p.memory.evict()
+	}
+	p.holders[page] = 1
+	return page
 }
 
 // Share returns a new table of the pages of t that its first tokens fill.
 func (p *Pool) Share(t Table, tokens int) Table {
 	shared := slices.Clone(t[:tokens/p.pageSize])
 	for _, page := range shared {
-		p.holders[page]++
+		p.hold(page)
 	}
 	return shared
 }
 
 // Release empties t, and frees the pages that no other table holds.
 func (p *Pool) Release(t *Table) {
-	for _, page := range slices.Backward(*t) {
-		switch p.holders[page]--; {
-		case p.holders[page] == 0:
-			p.free = append(p.free, page)
-		case p.holders[page] < 0:
-			panic(fmt.Sprintf("kvcache: page %d was released twice", page))
-		}
+	for _, page := range slices.Backward(*t) { // so that a page is evicted before those that it follows
+		p.drop(page)
 	}
 	*t = (*t)[:0]
+}
+
+func (p *Pool) hold(page int32) {
+	if p.holders[page]++; p.holders[page] == 1 {
+		p.memory.wake(page)
+	}
+}
+
+func (p *Pool) drop(page int32) {
+	switch p.holders[page]--; {
+	case p.holders[page] > 0:
+	case p.holders[page] < 0:
+		panic(fmt.Sprintf("kvcache: page %d was released twice", page))
+	case p.memory.has(page):
+		p.memory.rest(page)
+	default:
+		p.blank = append(p.blank, page)
+	}
 }

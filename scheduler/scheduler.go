@@ -1,8 +1,7 @@
 // Package scheduler decides which tokens of which sequences the next step computes.
 //
-// Its policy is the static batch: it admits as many waiting sequences as are
-// sure to fit, prefills them all, and decodes them together until the last one
-// ends. Only then does it admit more. It knows nothing of tensors.
+// Call [Scheduler.Next], run the step, and [Scheduler.Commit] what it sampled.
+// A [Policy] says which sequences run together. It knows nothing of tensors.
 //
 // A Scheduler is not safe for concurrent use.
 package scheduler
@@ -15,44 +14,23 @@ import (
 	"tacho/kvcache"
 )
 
-// A Seq is one sequence. Its owner fills in the first group of fields and adds
-// it to a Scheduler; from then on it only reads them.
-type Seq struct {
-	Tokens []int32 // the prompt, to which the Scheduler appends
-	MaxLen int     // it ends with this many tokens,
-	Stop   []int32 // or with one of these
-	Forced []int32 // its first new tokens, whatever is sampled
-	Cut    int     // if positive, this many tokens of the prompt are prefilled before the rest
-	Tag    any     // for the owner
-	// Prefilled skips the prompt, whose pages are taken to hold its keys and
-	// values. Decode starts from the first Forced token, which must not end it.
-	Prefilled bool
-
-	PromptLen int
-	Computed  int // tokens whose keys and values are cached
-	Pages     kvcache.Table
-	Done      bool
-}
-
-// Work is one sequence's share of a step: compute Seq.Tokens[Start:Start+N].
-type Work struct {
-	Seq      *Seq
-	Start, N int
-}
-
 // Limits bound what runs at once.
 type Limits struct {
 	Seqs        int // in a batch
-	Tokens      int // in all its sequences, at their full length
+	Tokens      int // in one sequence, and in all those of a static batch, at their full length
 	PrefillRows int // in one step; a longer prefill is cut into chunks
+	FreshRows   int // if positive, at most so many of those are of [Seq.Fresh] tokens
+
+	Policy        Policy
+	ReusePrefixes bool // a sequence starts after the full pages that an earlier one computed
 }
 
 // A Scheduler holds the sequences that are not done.
 type Scheduler struct {
 	pool             *kvcache.Pool
 	limits           Limits
-	waiting, running []*Seq
-	work             []Work
+	waiting, running []*Seq // both in the order of arrival
+	work, ahead      []Work // the step that was handed out, and the one after it
 }
 
 // New returns a Scheduler that takes its pages from pool.
@@ -72,6 +50,7 @@ func (s *Scheduler) fits(l load) bool {
 }
 
 // Holds returns an error unless sequences of these full lengths can run as one batch.
+// It reads only what never changes, so any goroutine may call it.
 func (s *Scheduler) Holds(lengths ...int) error {
 	var l load
 	for _, n := range lengths {
@@ -90,22 +69,28 @@ func (s *Scheduler) Holds(lengths ...int) error {
 
 // Add queues seq, unless it could not even run alone.
 func (s *Scheduler) Add(seq *Seq) error {
-	if len(seq.Tokens) == 0 || seq.MaxLen <= len(seq.Tokens) {
+	static := s.limits.Policy == StaticBatch
+	switch {
+	case len(seq.Tokens) == 0 || seq.MaxLen <= len(seq.Tokens):
 		return fmt.Errorf("a sequence needs a prompt and room for a new token, but has %d of at most %d tokens", len(seq.Tokens), seq.MaxLen)
-	}
-	if seq.Prefilled && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2) {
+	case seq.Fresh < 0 || seq.Fresh > len(seq.Tokens):
+		return fmt.Errorf("%d of a prompt's %d tokens cannot be fresh", seq.Fresh, len(seq.Tokens))
+	case seq.Prefilled && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2):
 		return errors.New("a prefilled sequence needs its first new token, and room for a second")
+	case (seq.Prefilled || seq.Cut > 0) && (!static || s.limits.ReusePrefixes):
+		return errors.New("a sequence can be cut or prefilled only in a static batch that reuses no prefixes")
 	}
 	if err := s.Holds(seq.MaxLen); err != nil {
 		return fmt.Errorf("the sequence does not fit: %w", err)
 	}
-	// With room for all that is to come, steps allocate nothing.
-	seq.PromptLen = len(seq.Tokens)
-	seq.Tokens = append(make([]int32, 0, seq.MaxLen), seq.Tokens...)
+	seq.PromptLen, seq.Tokens = len(seq.Tokens), slices.Clone(seq.Tokens)
 	if seq.Prefilled {
 		seq.Computed, seq.Tokens = seq.PromptLen, append(seq.Tokens, seq.Forced[0])
 	}
-	seq.Pages = slices.Grow(seq.Pages, s.pool.PagesFor(seq.MaxLen))
+	if static { // with room for all that is to come, steps allocate nothing
+		seq.Tokens = slices.Grow(seq.Tokens, seq.MaxLen-len(seq.Tokens))
+		seq.Pages = slices.Grow(seq.Pages, s.pool.PagesFor(seq.MaxLen))
+	}
 	s.waiting = append(s.waiting, seq)
 	return nil
 }
@@ -113,61 +98,77 @@ func (s *Scheduler) Add(seq *Seq) error {
 // Idle reports whether every sequence is done.
 func (s *Scheduler) Idle() bool { return len(s.waiting)+len(s.running) == 0 }
 
-// Next returns the next step, with the pages that it needs in place, or
-// nothing if the Scheduler is idle. The slice is valid until the next call.
+// A Load is what a Scheduler holds at one moment.
+type Load struct {
+	Running, Waiting int
+	UsedTokens       int // that the sequences' pages have room for
+	CachedTokens     int // in free pages that the prefix cache remembers
+}
+
+// Load returns the present Load.
+func (s *Scheduler) Load() Load {
+	return Load{len(s.running), len(s.waiting), s.pool.Used() * s.pool.PageSize(), s.pool.Cached() * s.pool.PageSize()}
+}
+
+// Next returns the next step, with the pages that it needs in place, or nothing
+// if the Scheduler is idle. Decode comes first in it. The slice outlasts its
+// commit and one more call of Next.
 func (s *Scheduler) Next() []Work {
-	if len(s.running) == 0 {
-		s.admit()
+	s.work = slices.DeleteFunc(s.work, func(w Work) bool { return w.Seq.Done })
+	if len(s.work) == 0 {
+		s.work = s.plan(s.work, false)
 	}
-	s.work = s.work[:0]
-	_ = s.advance(s.limits.PrefillRows, func(seq *Seq) int { return min(seq.Cut, seq.PromptLen) }) ||
-		s.advance(s.limits.PrefillRows, func(seq *Seq) int { return seq.PromptLen }) ||
-		s.advance(len(s.running), func(seq *Seq) int { return len(seq.Tokens) })
 	return s.work
 }
 
-func (s *Scheduler) admit() {
-	var l load
-	for len(s.waiting) > 0 {
-		if l = s.with(l, s.waiting[0].MaxLen); !s.fits(l) {
-			return
-		}
-		s.running, s.waiting = append(s.running, s.waiting[0]), s.waiting[1:]
+// Ahead plans, while the step from [Scheduler.Next] runs, the one after it. A
+// Work's last token may be the one that is being sampled. After the commit Next
+// returns the same, less the sequences that have ended. It preempts none, and
+// may return nothing.
+func (s *Scheduler) Ahead() []Work {
+	if len(s.ahead) == 0 {
+		s.ahead = s.plan(s.ahead, true)
 	}
-}
-
-// advance schedules up to rows tokens of the sequences that have computed
-// fewer than their goal, and reports whether there were any.
-func (s *Scheduler) advance(rows int, goal func(*Seq) int) bool {
-	for _, seq := range s.running {
-		if n := min(goal(seq)-seq.Computed, rows); n > 0 {
-			if !s.pool.Grow(&seq.Pages, seq.Computed+n) {
-				panic("scheduler: no pages are left for an admitted sequence")
-			}
-			s.work = append(s.work, Work{seq, seq.Computed, n})
-			rows -= n
-		}
-	}
-	return len(s.work) > 0
+	return s.ahead
 }
 
 // Commit records that the step from [Scheduler.Next] ran, and sampled a token
 // for each Work. Only a sequence with nothing left to compute takes its token.
 func (s *Scheduler) Commit(sampled []int32) {
 	for i, w := range s.work {
-		seq, token := w.Seq, sampled[i]
-		if seq.Computed += w.N; seq.Computed < len(seq.Tokens) {
-			continue
-		}
-		if made := len(seq.Tokens) - seq.PromptLen; made < len(seq.Forced) {
-			token = seq.Forced[made]
-		}
-		seq.Tokens = append(seq.Tokens, token)
-		if len(seq.Tokens) == seq.MaxLen || slices.Contains(seq.Stop, token) {
-			s.finish(seq)
+		if !w.Seq.Done {
+			s.advance(w.Seq, w.N, sampled[i])
 		}
 	}
 	s.running = slices.DeleteFunc(s.running, func(seq *Seq) bool { return seq.Done })
+	s.work, s.ahead = s.ahead, s.work[:0]
+}
+
+func (s *Scheduler) advance(seq *Seq, computed int, token int32) {
+	if seq.Computed += computed; s.limits.ReusePrefixes {
+		s.pool.Remember(seq.Pages, seq.Tokens[:seq.Computed])
+	}
+	if seq.Computed < len(seq.Tokens) {
+		return
+	}
+	if made := len(seq.Tokens) - seq.PromptLen; made < len(seq.Forced) {
+		token = seq.Forced[made]
+	}
+	seq.Tokens = append(seq.Tokens, token)
+	if len(seq.Tokens) == seq.MaxLen || slices.Contains(seq.Stop, token) {
+		s.finish(seq)
+	}
+}
+
+// Cancel ends seq where it is, even during a step. That step may still write
+// its pages, but whoever gets them next runs after it.
+func (s *Scheduler) Cancel(seq *Seq) {
+	if seq.Done {
+		return
+	}
+	s.finish(seq)
+	is := func(other *Seq) bool { return other == seq }
+	s.running, s.waiting = slices.DeleteFunc(s.running, is), slices.DeleteFunc(s.waiting, is)
 }
 
 // Clear ends every sequence where it is.
@@ -175,7 +176,7 @@ func (s *Scheduler) Clear() {
 	for _, seq := range slices.Concat(s.running, s.waiting) {
 		s.finish(seq)
 	}
-	s.running, s.waiting, s.work = nil, nil, nil
+	s.running, s.waiting, s.work, s.ahead = nil, nil, nil, nil
 }
 
 func (s *Scheduler) finish(seq *Seq) {

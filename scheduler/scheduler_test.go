@@ -12,7 +12,7 @@ import (
 	"tacho/scheduler"
 )
 
-func init() { _ = flag.Set("rapid.seed", "1") }
+func init() { _, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "1000") }
 
 func TestStaticBatch(t *testing.T) {
 	s := scheduler.New(kvcache.NewPool(100, 4), scheduler.Limits{Seqs: 2, Tokens: 100, PrefillRows: 5})

@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"math/bits"
+	"slices"
+
+	"tacho/scheduler"
+)
+
+// A shape is all that a program fixes.
+type shape struct {
+	rows, seqs int
+	logits     int // one row for each sequence, then those that probes and scores ask for
+	decoding   int // the leading sequences of one row, in a step that has others too
+	entries    int // room for page tables, if shared pages make them longer than the pool
+	penalties  int // room for them
+	top        int // alternatives to each score
+	decode     bool
+	graph      bool // the decode step is in one of the buckets
+	hidden     bool // each layer's output is kept
+	scoring    bool
+	timed      bool // even if the Options do not ask for it
+}
+
+func (e *Engine) shapeOf(work []scheduler.Work) shape {
+	s := shape{seqs: len(work), logits: len(work)}
+	entries := 0
+	for i, w := range work {
+		if s.rows += w.N; s.rows == i+1 {
+			s.decoding++
+		}
+		s.logits += len(extra(w))
+		s.penalties += len(marksOf(w))
+		entries += e.pool.PagesFor(w.Start + w.N)
+		r := requestOf(w)
+		s.hidden = s.hidden || r.Probe != nil && r.Probe.KeepHidden
+		if r.Scores != nil {
+			s.scoring, s.top = true, max(s.top, min(r.Scores.Top, e.Config.Vocab))
+		}
+	}
+	if s.decoding == s.seqs {
+		s.decoding = 0
+	}
+	if s.decode = s.rows == s.seqs && s.logits == s.seqs; s.decode {
+		s = e.pad(s)
+	}
+	if s.penalties > 0 {
+		s.penalties = roomFor(s.penalties)
+	}
+	if e.Budget.ReusePrefixes && entries > e.pool.Pages() {
+		s.entries = roomFor(entries)
+	}
+	return s
+}
+
+// pad rounds a decode step up to its bucket, if it has one.
+func (e *Engine) pad(s shape) shape {
+	buckets := e.Budget.DecodeBatches
+	if i, _ := slices.BinarySearch(buckets, s.seqs); i < len(buckets) {
+		s.rows, s.seqs, s.logits = buckets[i], buckets[i], buckets[i]
+		s.graph = e.dev.Info().Graphs && !e.Budget.Eager
+	}
+	return s
+}
+
+// roomFor rounds up to a power of four, so that a list can grow for long in one program.
+func roomFor(n int) int { return max(1024, 1<<((bits.Len(uint(n-1))+1)&^1)) }

@@ -1,0 +1,187 @@
+package scheduler
+
+import "slices"
+
+// A Policy says when a waiting sequence may start. All take them in the order of arrival.
+type Policy int
+
+const (
+	// StaticBatch admits as many as are sure to fit, prefills them all, and
+	// decodes them together. It admits no more until the last has ended.
+	StaticBatch Policy = iota
+	// GuaranteedNoEvict admits one whenever it is sure to fit at its full
+	// length. Its prefill, in chunks, shares steps with the others' decode.
+	GuaranteedNoEvict
+	// MaxUtilization is the same, but looks only a page ahead. When the pages
+	// run out it preempts the latest arrivals, and computes them again later.
+	MaxUtilization
+)
+
+func (p Policy) String() string {
+	return [...]string{"static_batch", "guaranteed_no_evict", "max_utilization"}[p]
+}
+
+// A plan is a step in the making.
+type plan struct {
+	*Scheduler
+	step        []Work
+	rows, fresh int  // that prefill may still take
+	ahead       bool // another step is running
+}
+
+func (s *Scheduler) plan(buffer []Work, ahead bool) []Work {
+	p := plan{s, buffer, s.limits.PrefillRows, s.limits.FreshRows, ahead}
+	if s.limits.Policy == StaticBatch {
+		p.static()
+	} else {
+		p.continuous()
+	}
+	return p.step
+}
+
+func (p *plan) static() {
+	if len(p.running) == 0 {
+		var l load
+		for len(p.waiting) > 0 {
+			if l = p.with(l, p.waiting[0].MaxLen); !p.fits(l) {
+				break
+			}
+			p.recall(p.waiting[0])
+			p.admit()
+		}
+	}
+	for _, seq := range p.running {
+		p.prefill(seq, min(seq.Cut, seq.PromptLen))
+	}
+	if len(p.step) > 0 {
+		return
+	}
+	for _, seq := range p.running {
+		p.prefill(seq, seq.PromptLen)
+	}
+	if len(p.step) == 0 {
+		p.decode()
+	}
+}
+
+func (p *plan) continuous() {
+	sufficed := p.decode()
+	for _, seq := range p.running {
+		p.prefill(seq, min(len(seq.Tokens), len(seq.Pages)*p.pool.PageSize()))
+	}
+	if sufficed && len(p.waiting) > 0 {
+		p.join()
+	}
+}
+
+// join admits waiting sequences, each with pages for all its tokens so far, while the step has rows for them.
+func (p *plan) join() {
+	owed := 0
+	for _, seq := range p.running {
+		owed += p.owed(seq)
+	}
+	for len(p.waiting) > 0 && p.rows > 0 && len(p.running) < p.limits.Seqs {
+		seq := p.waiting[0]
+		p.recall(seq)
+		if owed+p.owed(seq) > p.pool.Pages()-p.pool.Used() || p.awaitsPrefix(seq) {
+			p.pool.Release(&seq.Pages)
+			return
+		}
+		p.admit()
+		p.pool.Grow(&seq.Pages, len(seq.Tokens))
+		owed += p.owed(seq)
+		p.prefill(seq, len(seq.Tokens))
+	}
+}
+
+// owed returns how many more pages the policy keeps free for seq.
+func (p *plan) owed(seq *Seq) int {
+	tokens := seq.MaxLen - 1
+	if p.limits.Policy == MaxUtilization {
+		tokens = min(tokens, len(seq.Tokens)+p.pool.PageSize())
+	}
+	return p.pool.PagesFor(tokens) - len(seq.Pages)
+}
+
+// reusable returns the tokens of seq that may come from the prefix cache.
+func (p *plan) reusable(seq *Seq) []int32 {
+	if !p.limits.ReusePrefixes {
+		return nil
+	}
+	return seq.Tokens[:min(seq.stale(), len(seq.Tokens)-1)] // the last one's logits are needed
+}
+
+func (p *plan) recall(seq *Seq) { p.pool.Recall(&seq.Pages, p.reusable(seq)) }
+
+// awaitsPrefix reports whether a running sequence is about to compute the next page that seq needs.
+func (p *plan) awaitsPrefix(seq *Seq) bool {
+	tokens, end := p.reusable(seq), (len(seq.Pages)+1)*p.pool.PageSize()
+	return end <= len(tokens) && slices.ContainsFunc(p.running, func(other *Seq) bool {
+		return other.Computed < end && end <= len(other.Tokens) && slices.Equal(other.Tokens[:end], tokens[:end])
+	})
+}
+
+// admit starts the first waiting sequence, after the pages that it has recalled.
+func (p *plan) admit() {
+	seq := p.waiting[0]
+	p.running, p.waiting[0], p.waiting = append(p.running, seq), nil, p.waiting[1:]
+	recalled := len(seq.Pages) * p.pool.PageSize()
+	if seq.Preemptions == 0 {
+		seq.Cached = recalled
+	}
+	seq.Computed = max(seq.Computed, recalled)
+	seq.planned = seq.Computed
+}
+
+// prefill gives seq as many of its tokens before goal as the step has room for.
+func (p *plan) prefill(seq *Seq, goal int) {
+	n := min(goal-seq.planned, p.rows)
+	if stale := max(seq.stale()-seq.planned, 0); n > stale && p.limits.FreshRows > 0 {
+		n = min(n, stale+p.fresh)
+		p.fresh -= n - stale
+	}
+	if n <= 0 {
+		return
+	}
+	if !p.pool.Grow(&seq.Pages, seq.planned+n) {
+		panic("scheduler: no pages are left for an admitted prompt")
+	}
+	p.rows -= n
+	p.add(seq, n)
+}
+
+// decode gives a row to each sequence that has only its newest token left, and
+// reports whether the pages sufficed. The oldest always gets one, so all end.
+func (p *plan) decode() (sufficed bool) {
+	sufficed = true
+	for i := 0; i < len(p.running); i++ {
+		seq := p.running[i]
+		if seq.planned < seq.PromptLen || seq.ready() != seq.planned+1 {
+			continue
+		}
+		if p.pool.Grow(&seq.Pages, seq.planned+1) {
+			p.add(seq, 1)
+			continue
+		}
+		if sufficed = false; !p.ahead { // else the running step may need the victim, and seq sits this one out
+			p.preempt()
+			i--
+		}
+	}
+	return sufficed
+}
+
+// preempt sends the latest arrival back to the head of the queue.
+func (p *plan) preempt() {
+	last := len(p.running) - 1
+	seq := p.running[last]
+	p.pool.Release(&seq.Pages)
+	seq.Computed, seq.planned = 0, 0
+	seq.Preemptions++
+	p.running, p.waiting = slices.Delete(p.running, last, last+1), slices.Insert(p.waiting, 0, seq)
+}
+
+func (p *plan) add(seq *Seq, n int) {
+	p.step = append(p.step, Work{seq, seq.planned, n})
+	seq.planned += n
+}

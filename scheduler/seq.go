@@ -1,0 +1,48 @@
+package scheduler
+
+import "tacho/kvcache"
+
+// A Seq is one sequence. Its owner fills in the first group of fields and adds
+// it to a Scheduler; from then on it only reads them.
+type Seq struct {
+	Tokens []int32 // the prompt, to which the Scheduler appends
+	MaxLen int     // it ends with this many tokens,
+	Stop   []int32 // or with one of these
+	Forced []int32 // its first new tokens, whatever is sampled
+	Cut    int     // if positive, a static batch prefills this many tokens of the prompt before the rest
+	Fresh  int     // this many tokens at the end of the prompt are computed even if they are cached
+	Tag    any     // for the owner
+	// Prefilled skips the prompt, whose pages are taken to hold its keys and
+	// values. Decode starts from the first Forced token, which must not end it.
+	Prefilled bool
+
+	PromptLen   int
+	Computed    int // tokens whose keys and values are cached
+	Pages       kvcache.Table
+	Done        bool
+	Cached      int // tokens of the prompt that the prefix cache had when it first started
+	Preemptions int
+
+	planned int // Computed, once the steps that were handed out have run
+}
+
+// ready returns how many tokens the next step may reach. It counts one that the
+// running step is about to sample, unless that is the last, which is never computed.
+func (seq *Seq) ready() int { return min(max(len(seq.Tokens), seq.planned+1), seq.MaxLen-1) }
+
+// stale returns how many leading tokens need not be computed afresh.
+func (seq *Seq) stale() int {
+	if len(seq.Tokens) > seq.PromptLen {
+		return seq.MaxLen
+	}
+	return seq.PromptLen - seq.Fresh
+}
+
+// Work is one sequence's share of a step: compute Seq.Tokens[Start:Start+N].
+type Work struct {
+	Seq      *Seq
+	Start, N int
+}
+
+// Decodes reports whether w is one token past the prompt.
+func (w Work) Decodes() bool { return w.N == 1 && w.Start >= w.Seq.PromptLen }
