@@ -23,7 +23,8 @@ type Sampling struct {
 //
 // Temperature, top-k, top-p and min-p apply in that order, each to what the
 // last one left, as in transformers; tokens tied at a cut all stay. The draw
-// then picks by inverse CDF, in the order of the ids.
+// then picks by inverse CDF, in the order of the ids. It never picks a token
+// whose logit is more than 1,000 temperatures below the largest.
 func (b *Builder) Sample(tokens, logits Tensor, s Sampling) {
 	b.Record(sample, []Tensor{tokens, logits, s.Temperature, s.TopK, s.TopP, s.MinP, s.Draw})
 }

@@ -1,4 +1,4 @@
-// What the variants of sample share.
+// What the variants of sample and score share.
 #pragma once
 
 #include "reduce.cuh"

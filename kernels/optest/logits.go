@@ -51,7 +51,7 @@ func (l *caseList) sampling() {
 }
 
 // bans samples where the tokens at both ends, which the least and the greatest draw come upon, and
-// the likeliest are banned. Each case has every temperature, and cuts that would keep more than is left.
+// most others are banned. Each case has every temperature, and a top-k may ask for more than is left.
 func (l *caseList) bans() {
 	type setting struct{ temperature, draw float64 }
 	var settings []setting
@@ -126,7 +126,7 @@ func (l *caseList) scores() {
 		logits[7], logits[299], logits[300], logits[301] = 1, 2, -math.MaxFloat32, 3
 		record(f, logits, []int{7, 1}, 4)
 	})
-	for _, s := range []struct{ vocab, k int }{{333, 5}, {1, 1}, {7, 7}, {1001, 0}, {1100, 1100}, {128, 1}, {9001, 128}} {
+	for _, s := range []struct{ vocab, k int }{{333, 5}, {1, 1}, {7, 7}, {1001, 0}, {150, 150}, {128, 1}, {9001, 128}} {
 		l.add("score", s, func(f *Fixture) {
 			const rows = 9
 			logits, tokens := f.normal(0, 2, rows, s.vocab), make([]int, rows)

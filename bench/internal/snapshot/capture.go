@@ -41,12 +41,14 @@ func (c *Camera) Capture(op kernels.Op) (s *Snapshot, err error) {
 
 // Outputs returns what op, of which s was captured, has written since.
 func (c *Camera) Outputs(s *Snapshot, op kernels.Op) (got [][]byte, err error) {
+	got = make([][]byte, len(op.Out))
 	for i, x := range op.Out {
-		data, err := read(c.Device, x.Slice(0, 0, s.operands[i].Shape[0]))
-		if err != nil {
+		if !x.Present() {
+			continue
+		}
+		if got[i], err = read(c.Device, x.Slice(0, 0, s.operands[i].Shape[0])); err != nil {
 			return nil, err
 		}
-		got = append(got, data)
 	}
 	return got, nil
 }

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -33,6 +34,8 @@ func within[N int | float64](name string, least, most N, values ...N) error {
 	return nil
 }
 
+func (s *Snapshot) floats(name string) []float64 { return decode(kernels.F32, s.named(name).data) }
+
 // checkValues returns an error if the op, whose shapes are right, has a value
 // that kernels take on trust and that would lead them astray.
 func (s *Snapshot) checkValues() error {
@@ -46,25 +49,49 @@ func (s *Snapshot) checkValues() error {
 	if v := s.named("v_cache"); k.Type != v.Type {
 		return fmt.Errorf("k_cache is %v, but v_cache is %v", k.Type, v.Type)
 	}
-	floats := func(name string) []float64 { return decode(kernels.F32, s.named(name).data) }
 	for _, err := range []error{
 		within("index", 0, max(s.named("table").Shape[0], s.named("x").Shape[0])-1, s.Ints("index")...),
 		within("slots", 0, k.Shape[0]*k.Shape[1]-1, s.Ints("slots")...),
 		within("lengths", 1, k.Shape[0]*k.Shape[1], s.Ints("lengths")...),
 		within("top_k", 0, s.named("logits").Shape[1], s.Ints("top_k")...),
-		within("temperature", 0, math.MaxFloat32, floats("temperature")...),
-		within("top_p", 0, 1, floats("top_p")...),
-		within("min_p", 0, 1, floats("min_p")...),
-		within("draw", 0, 1-0x1p-24, floats("draw")...),
+		within("temperature", 0, math.MaxFloat32, s.floats("temperature")...),
+		within("top_p", 0, 1, s.floats("top_p")...),
+		within("min_p", 0, 1, s.floats("min_p")...),
+		within("draw", 0, 1-0x1p-24, s.floats("draw")...),
 	} {
 		if err != nil {
 			return err
 		}
 	}
-	if s.named("page_table").Present() {
+	switch vocab := s.named("logits").Shape[1]; s.Def.Name {
+	case "attn_prefill", "attn_decode":
 		return s.checkSequences()
+	case "penalize":
+		return s.checkPenalties(vocab)
+	case "score":
+		return within("tokens", kernels.NoToken, vocab-1, s.Ints("tokens")...)
 	}
 	return nil
+}
+
+// checkPenalties leaves alone the entries that no row has, which may hold anything.
+func (s *Snapshot) checkPenalties(vocab int) error {
+	starts, ids := s.Ints("starts"), s.Ints("ids")
+	if starts[0] < 0 || !slices.IsSorted(starts) || starts[len(starts)-1] > len(ids) {
+		return fmt.Errorf("starts must not fall, and must lie from 0 to %d", len(ids))
+	}
+	for r, end := range starts[1:] {
+		row := slices.Sorted(slices.Values(ids[starts[r]:end]))
+		if len(slices.Compact(row)) < end-starts[r] {
+			return fmt.Errorf("ids holds a token twice in row %d", r)
+		}
+	}
+	from, to := starts[0], starts[len(starts)-1]
+	return cmp.Or(
+		within("ids", 0, vocab-1, ids[from:to]...),
+		within("factor", 0, math.MaxFloat32, s.floats("factor")[from:to]...),
+		within("shift", -math.MaxFloat32, math.MaxFloat32, s.floats("shift")[from:to]...),
+	)
 }
 
 func (s *Snapshot) checkSequences() error {

@@ -53,6 +53,9 @@ func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error)
 		}
 	}
 	for i, o := range s.operands[:len(got)] {
+		if !o.Present() {
+			continue
+		}
 		rows, n := s.rowsOf(o)
 		at := func(t kernels.DType, data []byte, j int) []byte { return data[j*n*t.Size():][:n*t.Size()] }
 		values := func(t kernels.DType, data []byte, j int) []float64 { return decode(t, at(t, data, j)) }

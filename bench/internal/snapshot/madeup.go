@@ -36,10 +36,17 @@ func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 		case name == "angles":
 			half := dims["dim"] / 2
 			values = each(n, func(i int) float64 { return math.Cos(float64(i/half/2+i%half) - float64(i/half%2)*math.Pi/2) })
+		case name == "starts": // each row has an equal share of the entries
+			share := min(dims["entries"]/dims["rows"], dims["vocab"])
+			values = each(n, func(r int) float64 { return float64(r * share) })
+		case name == "ids":
+			values = each(n, func(i int) float64 { return float64(i % dims["vocab"]) })
+		case name == "factor":
+			values = []float64{1.1}
 		case name == "top_p":
 			values = []float64{1}
 		case values != nil:
-		case o.Rank() == 1 && o.role.Dims[0] == "rows": // the other settings of sampling
+		case o.Rank() == 1 && o.role.Dims[0] == "rows": // the other settings of sampling, and the tokens to score
 			values = []float64{0}
 		case o.Rank() == 1:
 			values = each(n, func(int) float64 { return 1 + 0.3*rng.NormFloat64() })

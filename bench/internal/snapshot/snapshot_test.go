@@ -15,6 +15,7 @@ import (
 	"tacho/engine/checkpoint/safetensors"
 	"tacho/kernels"
 	"tacho/kernels/cpu"
+	"tacho/kernels/optest"
 )
 
 func must(t *testing.T, err error) {
@@ -112,6 +113,47 @@ func TestEveryOpReplaysAsItRan(t *testing.T) {
 	}
 }
 
+// saveLogitOps saves the ops that only requests to a server ask for, with made-up operands.
+func saveLogitOps(t *testing.T, dev kernels.Device) map[string]string {
+	b := kernels.NewBuilder(0, kernels.F32)
+	floats := func(shape ...int) kernels.Tensor { return kernels.NewTensor(0, kernels.F32, shape...) }
+	ints := func(shape ...int) kernels.Tensor { return kernels.NewTensor(0, kernels.I32, shape...) }
+	b.Penalize(floats(2, 300), floats(2, 300), kernels.Penalties{Starts: ints(3), IDs: ints(9), Factor: floats(9), Shift: floats(9)})
+	b.Score(floats(2), ints(2, 5), floats(2, 5), floats(2, 300), ints(2))
+	b.Score(floats(2), kernels.Tensor{}, kernels.Tensor{}, floats(2, 300), ints(2))
+	ops, err := b.Ops()
+	must(t, err)
+	paths := map[string]string{}
+	for i, name := range []string{"penalize", "score", "score of no top"} {
+		c, err := MakeUp(ops[i], nil).Place(dev, 1)
+		must(t, err)
+		selected, err := kernels.Select(dev, c.Ops, nil)
+		must(t, err)
+		camera := Camera{Device: dev}
+		s, err := camera.Capture(selected[0])
+		must(t, err)
+		must(t, optest.Run(dev, selected, kernels.Options{}))
+		got, err := camera.Outputs(s, selected[0])
+		must(t, err)
+		paths[name] = filepath.Join(t.TempDir(), name)
+		must(t, s.Write(paths[name], got))
+		must(t, c.Free())
+	}
+	return paths
+}
+
+func TestOpsOnLogitsReplay(t *testing.T) {
+	dev := open(t)
+	paths := saveLogitOps(t, dev)
+	for name, rows := range map[string]int{"penalize": 2, "score": 3 * 2, "score of no top": 2} {
+		s, err := Read(paths[name])
+		must(t, err)
+		if v := replay(t, dev, s, nil); v.Fault != "" || v.Judged != rows {
+			t.Errorf("%s replays as %+v", name, v)
+		}
+	}
+}
+
 func TestFilesOfTheFirstFormatStillOpen(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/*.safetensors")
 	for _, path := range paths {
@@ -175,6 +217,7 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 	dev, nothing := open(t), func(kernels.Op, string, Verdict) {}
 	paths := saveAll(t, dev, map[string]string{kernels.AllOps: kernels.Plain}, nothing)
 	maps.Copy(paths, saveAll(t, dev, nil, nothing))
+	maps.Copy(paths, saveLogitOps(t, dev))
 	type change func(*safetensors.File)
 	meta := func(key, value string) change { return func(f *safetensors.File) { f.Metadata[key] = value } }
 	set := func(name string, i int, v int32) change {
@@ -220,6 +263,13 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		{"attn_prefill", "its length of 4", set("lengths", 0, 4)},
 		{"sample", "draw holds NaN", set("draw", 0, -1)},
 		{"sample", "top_k holds", set("top_k", 0, -5)},
+		{"penalize", "starts must", set("starts", 2, 10)},
+		{"penalize", "starts must", set("starts", 1, -1)},
+		{"penalize", "ids holds 300", set("ids", 7, 300)},
+		{"penalize", "twice in row 1", set("ids", 7, 4)},
+		{"penalize", "shift holds NaN", set("shift", 0, -1)},
+		{"score", "tokens holds -2", set("tokens", 0, -2)},
+		{"score", "both be absent", func(f *safetensors.File) { delete(f.Tensors, "top_ids") }},
 	} {
 		f, err := safetensors.Open(paths[tc.op])
 		must(t, err)
