@@ -81,6 +81,13 @@ func TestShapeErrorsNameTheOperand(t *testing.T) {
 		},
 		"index is float32 [2], but must be int32": func(b *kernels.Builder) { b.Gather(b.Temp(2, 4), b.Temp(9, 4), b.Temp(2)) },
 		"must have the dimensions [rows n]":       func(b *kernels.Builder) { b.Copy(b.Temp(2, 4), kernels.Tensor{}) },
+		"starts has 2 elements, but 2 rows need 3": func(b *kernels.Builder) {
+			ints := tensor(kernels.I32, 2)
+			b.Penalize(b.Temp(2, 4), b.Temp(2, 4), kernels.Penalties{Starts: ints, IDs: ints, Factor: b.Temp(2), Shift: b.Temp(2)})
+		},
+		"k is 5, but there are only 4 tokens": func(b *kernels.Builder) {
+			b.Score(b.Temp(2), tensor(kernels.I32, 2, 5), b.Temp(2, 5), b.Temp(2, 4), tensor(kernels.I32, 2))
+		},
 		"or 8 if gated, but there are 7": func(b *kernels.Builder) {
 			b.NormMatMulAct(b.Temp(2, 4), b.Temp(2, 5), kernels.Norm{Weight: b.Temp(5)}, linear(7, 5), kernels.SiLU)
 		},
