@@ -134,6 +134,8 @@ func (f *datasetFlags) settle(log logger, chat bool) error {
 		return usagef("--dataset-name openai %s", useChat)
 	case f.Name == sharedPrefixes && f.SharedPrefix.Turns > 1 && !chat:
 		return usagef("--gsp-num-turns %d %s", f.SharedPrefix.Turns, useChat)
+	case f.Name == "mooncake" && f.Mooncake.TrueLengths && f.Mooncake.Rounds > 1:
+		return usagef("made-up rounds would change the trace's true lengths; drop --mooncake-num-rounds or --mooncake-true-lengths")
 	case f.AsIDs && chat:
 		return usagef("a chat backend takes no token ids; drop --tokenize-prompt, or use --backend sglang")
 	case f.AsIDs && !reads("tokenize-prompt"):

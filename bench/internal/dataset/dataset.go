@@ -91,5 +91,23 @@ type Mooncake struct {
 
 // Load returns at least one request, or an error.
 func Load(ctx context.Context, o Options, t *tokenizer.Tokenizer) ([]Request, error) {
-	return nil, fmt.Errorf("the dataset %s has not landed yet", o.Name)
+	load, ok := map[string]func(*loader, context.Context) ([]Request, error){
+		"sharegpt":                (*loader).shareGPT,
+		"custom":                  (*loader).shareGPT,
+		"openai":                  (*loader).openAI,
+		"random":                  (*loader).random,
+		"random-ids":              (*loader).random,
+		"generated-shared-prefix": (*loader).sharedPrefix,
+		"mooncake":                (*loader).mooncake,
+		"image":                   (*loader).image,
+		"mmmu":                    (*loader).mmmu,
+	}[o.Name]
+	if !ok {
+		return nil, fmt.Errorf("there is no dataset %q", o.Name)
+	}
+	l, err := newLoader(o, t)
+	if err != nil {
+		return nil, err
+	}
+	return load(l, ctx)
 }

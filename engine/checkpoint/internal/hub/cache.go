@@ -26,11 +26,13 @@ const lockPoll = 50 * time.Millisecond
 //	    trees/COMMIT.json       all files of the commit; only Python writes it
 //	.locks/models--OWNER--NAME/ETAG.lock
 //
+// A dataset's folders start with "datasets" in place of "models".
+//
 // Entries appear whole, by rename, so readers take no lock and write nothing.
 type cache struct{ root, dir, locks string }
 
-func newCache(root, id string) cache {
-	folder := "models--" + strings.ReplaceAll(id, "/", "--")
+func newCache(root, kind, id string) cache {
+	folder := kind + "--" + strings.ReplaceAll(id, "/", "--")
 	return cache{root, filepath.Join(root, folder), filepath.Join(root, ".locks", folder)}
 }
 

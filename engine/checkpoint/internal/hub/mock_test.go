@@ -77,7 +77,7 @@ type mock struct {
 }
 
 func newMock(t *testing.T) *mock {
-	m := &mock{t: t, main: commit1, cache: newCache(t.TempDir(), repoID)}
+	m := &mock{t: t, main: commit1, cache: newCache(t.TempDir(), models, repoID)}
 	m.hub, m.cdn = httptest.NewServer(m), httptest.NewServer(m)
 	t.Cleanup(m.hub.Close)
 	t.Cleanup(m.cdn.Close)

@@ -1,4 +1,4 @@
-// Package hub downloads the files of a model repo from the Hugging Face hub.
+// Package hub downloads the files of a model or dataset from the Hugging Face hub.
 //
 // It keeps them in the cache of Python's huggingface_hub and reads the same
 // environment variables, so either client finds what the other fetched. It
@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -25,7 +26,13 @@ type Options struct {
 	Progress io.Writer // takes download progress and warnings; nil is silent
 }
 
-// A Repo is one revision of a model repo.
+// The kinds of repo, as the cache names them.
+const (
+	models   = "models"
+	datasets = "datasets"
+)
+
+// A Repo is one revision of a repo.
 type Repo struct {
 	id, revision string
 	cache        cache
@@ -47,7 +54,12 @@ type file struct {
 }
 
 // Open checks id, o and the environment. It does not use the network.
-func Open(id string, o Options) (*Repo, error) {
+func Open(id string, o Options) (*Repo, error) { return open(models, id, o) }
+
+// OpenDataset is [Open] for the repo of a dataset.
+func OpenDataset(id string, o Options) (*Repo, error) { return open(datasets, id, o) }
+
+func open(kind, id string, o Options) (*Repo, error) {
 	revision := cmp.Or(o.Revision, "main")
 	if !IsID(id) {
 		return nil, fmt.Errorf("%q is not a hub repo id; an id looks like Qwen/Qwen3-0.6B", id)
@@ -61,11 +73,12 @@ func Open(id string, o Options) (*Repo, error) {
 		return nil, fmt.Errorf("open %s: %s", id, err.Error())
 	}
 
+	address := strings.TrimPrefix(kind+"/"+id, models+"/") // models lie at the hub's root
 	r := &Repo{
 		id:        id,
 		revision:  revision,
-		cache:     newCache(env.cacheDir, id),
-		client:    newClient(env, id),
+		cache:     newCache(env.cacheDir, kind, id),
+		client:    newClient(env, address),
 		report:    report,
 		turn:      semaphore.NewWeighted(1),
 		described: map[string]file{},
@@ -92,6 +105,16 @@ func (r *Repo) Fetch(ctx context.Context, name string) (path string, err error) 
 		return "", r.explain(ctx, name, err)
 	}
 	return r.cache.snapshotPath(f.commit, name), nil
+}
+
+// Cached returns the path of the named file if the cache holds it, as of the
+// revision's last known commit, and else "". It does not use the network.
+func (r *Repo) Cached(name string) string {
+	f, err := r.cache.find(cmp.Or(r.cache.ref(r.revision), r.revision), name)
+	if err != nil {
+		return ""
+	}
+	return r.cache.snapshotPath(f.commit, name)
 }
 
 // explain turns the cause of a failure into the error that callers see.

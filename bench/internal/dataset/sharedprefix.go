@@ -1,0 +1,54 @@
+package dataset
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+const prefixSeparator = "\n\n"
+
+func (l *loader) sharedPrefix(ctx context.Context) ([]Request, error) {
+	o := l.SharedPrefix
+	count := o.Groups * o.PerGroup
+	if err := checkSize(count, o.PrefixLen+o.Turns*o.QuestionLen); err != nil {
+		return nil, err
+	}
+	type prefix struct {
+		text   string
+		tokens int
+	}
+	prefixes, err := each(ctx, o.Groups, func(group int) (prefix, error) {
+		rng := l.rng("prefix", group)
+		n := draw(rng, o.PrefixLen, o.RangeRatio)
+		return prefix{l.randomText(rng, n), n}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	run := fmt.Sprintf("%08x_%s", rand.Uint32(), time.Now().Format("20060102150405"))
+	around := len(l.t.Encode(prefixSeparator))
+	requests, err := each(ctx, count, func(i int) (r Request, _ error) {
+		group, rng := i/o.PerGroup, l.rng("request", i)
+		questionLen, outputLen := draw(rng, o.QuestionLen, o.RangeRatio), draw(rng, o.OutputLen, o.RangeRatio)
+		text := prefixes[group].text + prefixSeparator + l.randomText(rng, questionLen)
+		if o.FastPrepare && !l.AsIDs {
+			r = Request{Text: text, InputLen: prefixes[group].tokens + around + questionLen, OutputLen: outputLen}
+		} else {
+			r = l.request(text, outputLen)
+		}
+		for range o.Turns - 1 {
+			r.Turns = append(r.Turns, l.randomText(rng, questionLen))
+		}
+		if o.RoutingKeys {
+			r.RoutingKey = fmt.Sprintf("%s_%d", run, group)
+		}
+		return r, nil
+	})
+	if !o.Ordered {
+		l.rng("order").Shuffle(count, func(i, j int) { requests[i], requests[j] = requests[j], requests[i] })
+	}
+	return requests, err
+}
