@@ -18,24 +18,29 @@ const (
 
 // A change is one time of one case, in both runs.
 type change struct {
+	tool          results.Tool
 	shape         results.Shape
 	stage         results.Stage
 	before, after results.Timing
 	p             float64 // of the U test, if there are enough samples
+	flawed        bool    // a side was cut short, or had failures
 }
 
-func changesOf(pairs []pair) (changes []change) {
-	for stage := range results.Total + 1 {
-		for _, p := range pairs {
-			c := change{shape: p.before.Shape, stage: stage, before: p.before.Timings[stage], after: p.after.Timings[stage]}
+func changesOf(tool results.Tool, pairs []pair) (changes []change) {
+	for _, p := range pairs {
+		for stage := range results.Stages {
+			c := change{tool: tool, shape: p.before.Shape, stage: stage, before: p.before.Timings[stage], after: p.after.Timings[stage]}
 			if c.before.Latency == 0 || c.after.Latency == 0 {
 				continue
 			}
-			if c.tested() {
+			if c.flawed = p.before.Flaw() != "" || p.after.Flaw() != ""; c.tested() {
 				c.p = benchmath.AssumeNothing.Compare(sample(c.before), sample(c.after)).P
 			}
 			changes = append(changes, c)
 		}
+	}
+	if tool != results.BenchServing { // whose many figures are read case by case
+		slices.SortStableFunc(changes, func(a, b change) int { return int(a.stage - b.stage) })
 	}
 	return changes
 }
@@ -44,7 +49,24 @@ func sample(t results.Timing) *benchmath.Sample {
 	return benchmath.NewSample(slices.Clone(t.Samples), &benchmath.Thresholds{CompareAlpha: alpha})
 }
 
-func (c change) percent() float64 { return 100 * (c.after.Latency/c.before.Latency - 1) }
+func (c change) isRate() bool { return c.stage == results.Throughput }
+
+// figure returns a time as it is shown: in milliseconds, or as a rate.
+func (c change) figure(seconds float64) float64 {
+	if c.isRate() {
+		return 1 / seconds
+	}
+	return 1e3 * seconds
+}
+
+// percent returns how the figure changes from one time to another.
+func (c change) percent(before, after float64) float64 {
+	return 100 * (c.figure(after)/c.figure(before) - 1)
+}
+
+func (c change) String() string {
+	return fmt.Sprintf("%+.1f%%", c.percent(c.before.Latency, c.after.Latency))
+}
 
 func (c change) tested() bool { return min(len(c.before.Samples), len(c.after.Samples)) >= minSamples }
 
@@ -52,11 +74,13 @@ func (c change) significant() bool { return c.tested() && c.p < alpha }
 
 func (c change) verdict() string {
 	switch {
+	case c.flawed:
+		return "**incomplete**"
 	case !c.tested():
 		return "too few samples"
-	case !c.significant() || c.percent() == 0:
+	case !c.significant() || c.after.Latency == c.before.Latency:
 		return "no clear difference"
-	case c.percent() > 0:
+	case c.after.Latency > c.before.Latency:
 		return "**slower**"
 	}
 	return "**faster**"
@@ -76,36 +100,52 @@ func (c change) evidence() string {
 	return fmt.Sprintf("p=%.3f %s", c.p, n)
 }
 
-func milliseconds(t results.Timing) string {
-	text := results.Figure(1e3 * t.Latency)
+func (c change) cell(t results.Timing) string {
+	text := results.Figure(c.figure(t.Latency))
 	if len(t.Samples) >= minSamples {
+		t.Samples = slices.Clone(t.Samples)
+		for i, seconds := range t.Samples {
+			t.Samples[i] = c.figure(seconds)
+		}
 		text += " ±" + benchmath.AssumeNothing.Summary(sample(t), 1-alpha).PctRangeString()
 	}
 	return text
 }
 
+// footnotes say for each tool what its figures are, and how to get more samples.
+var footnotes = [results.Tools]struct{ figures, more string }{
+	{"Times are medians, and decode is one step.", fmt.Sprintf("use `tacho bench --repeat %d`, or append more runs", minSamples)},
+	{"Times are medians over rows. Prefill ends at the last prompt's first token, and decode is its mean step from there.", "append more runs"},
+	{"Latencies are in ms, and each figure is the median over rows. TPOT is a request's mean time for each token after its first, and ITL the gap between two.", "append more runs"},
+}
+
 func printChanges(w io.Writer, changes []change, before, after side) {
+	header, unit, alignRight := []any{"stage", "batch", "input", "output"}, " ms", []int{2, 3, 4, 5, 6, 7}
+	if before.Tool == results.BenchServing {
+		header, unit, alignRight = []any{"workload", "load", "figure"}, "", []int{4, 5, 6}
+	}
+	for _, s := range []side{before, after} {
+		heading := s.name + unit
+		if s.Simulated() { // the label is in the table, which may be pasted alone
+			heading += " (simulated, no GPU figure)"
+		}
+		header = append(header, heading)
+	}
 	var rows [][]any
 	for _, c := range changes {
-		rows = append(rows, []any{
-			c.stage.String(), c.shape.Batch, c.shape.Input, c.shape.Output,
-			milliseconds(c.before), milliseconds(c.after), fmt.Sprintf("%+.1f%%", c.percent()), c.verdict(), c.evidence(),
-		})
-	}
-	// The label is in the table, which may be pasted alone.
-	heading := func(s side) string {
-		if s.Simulated() {
-			return s.name + " ms (simulated, no GPU figure)"
+		row := []any{c.stage.String(), c.shape.Batch, c.shape.Input, c.shape.Output}
+		if c.tool == results.BenchServing {
+			row = []any{c.shape.Workload(), c.shape.Load(), c.stage.String()}
 		}
-		return s.name + " ms"
+		rows = append(rows, append(row, c.cell(c.before), c.cell(c.after), c.String(), c.verdict(), c.evidence()))
 	}
-	printTable(w, []any{"stage", "batch", "input", "output", heading(before), heading(after), "change", "verdict", "samples"}, rows, 2, 3, 4, 5, 6, 7)
+	printTable(w, append(header, "change", "verdict", "samples"), rows, alignRight...)
 
-	fmt.Fprintln(w, "\nTimes are medians, and decode is one step.")
+	fmt.Fprintf(w, "\n%s\n", footnotes[before.Tool].figures)
 	if slices.ContainsFunc(changes, change.tested) {
 		fmt.Fprintf(w, "± is the median's 95%% interval. Faster and slower need p < %g in a Mann-Whitney U test.\n", alpha)
 	}
 	if slices.ContainsFunc(changes, func(c change) bool { return !c.tested() }) {
-		fmt.Fprintf(w, "With fewer than %d samples a side, a change cannot be told from noise: use `tacho bench --repeat %[1]d`, or append more runs.\n", minSamples)
+		fmt.Fprintf(w, "With fewer than %d samples a side, a change cannot be told from noise: %s.\n", minSamples, footnotes[before.Tool].more)
 	}
 }

@@ -26,8 +26,11 @@ type side struct {
 	passedOver []*results.Run
 }
 
-// Files prints the comparison to w, and gives warn whatever it left out of the
-// files. It returns an error if no time was compared, or one rose too far.
+// A match is the two runs of one tool.
+type match struct{ before, after side }
+
+// Files prints to w a comparison for each tool that both files have a run of, and gives
+// warn whatever it left out. It returns an error if no time was compared, or the gate fails.
 func Files(w io.Writer, warn func(string), o Options) error {
 	var notes []string
 	files := map[string]*results.File{}
@@ -41,52 +44,54 @@ func Files(w io.Writer, warn func(string), o Options) error {
 		}
 		files[path], notes = f, append(notes, f.Notes...)
 	}
+	matches, lone, err := matchUp(files[o.Old], files[o.New], o)
+	notes = append(notes, lone...)
 	for _, note := range notes {
 		warn(note)
 	}
-	before, err := choose("old", files[o.Old], o.OldRun, o.FailAbove != nil)
 	if err != nil {
 		return err
-	}
-	after, err := choose("new", files[o.New], o.NewRun, o.FailAbove != nil)
-	if err != nil {
-		return err
-	}
-	if before.Run == after.Run && len(before.passedOver)+len(after.passedOver) > 0 {
-		return fmt.Errorf("%s has the runs %s; choose two with --old-run and --new-run", before.Path, results.Labels(files[o.Old].Runs))
 	}
 
-	before.print(w)
-	after.print(w)
+	var g gate
+	for i, m := range matches {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		if len(matches) > 1 {
+			fmt.Fprintf(w, "### %v\n\n", m.before.Tool)
+		}
+		m.print(w, notes, &g)
+		notes = nil
+	}
+	switch {
+	case len(g.changes) == 0 && matches[0].before.Tool == results.BenchServing:
+		return errors.New("nothing was compared, as the runs have no time for the same workload and load; run both with the same dataset, lengths, --request-rate and --max-concurrency")
+	case len(g.changes) == 0:
+		return errors.New("nothing was compared, as the runs have no time for the same batch size and lengths; run both with the same --batch-size, --input-len and --output-len")
+	case o.FailAbove == nil:
+		return nil
+	}
+	g.limit, g.lone = *o.FailAbove, len(lone)
+	return g.judge(w)
+}
+
+// print compares the runs, and tells the gate what it found.
+func (m match) print(w io.Writer, notes []string, g *gate) {
+	m.before.print(w)
+	m.after.print(w)
 	for _, note := range notes {
 		fmt.Fprintf(w, "- Warning: %s\n", code(note))
 	}
-	pairs := pairUp(before, after)
-	printSettings(w, before, after, pairs)
-	unmatched := printUnmatched(w, before, after) + printUnmatched(w, after, before)
-	changes := changesOf(pairs)
-	if len(changes) == 0 {
-		return errors.New("nothing was compared, as the runs have no time for the same batch size and lengths; run both with the same --batch-size, --input-len and --output-len")
+	pairs := pairUp(m.before, m.after)
+	printSettings(w, m.before, m.after, pairs)
+	g.unmatched += printUnmatched(w, m.before, m.after) + printUnmatched(w, m.after, m.before)
+	g.flawed += len(m.before.Flawed()) + len(m.after.Flawed())
+	g.simulated = g.simulated || m.before.Simulated() || m.after.Simulated()
+	if changes := changesOf(m.before.Tool, pairs); len(changes) > 0 {
+		printChanges(w, changes, m.before, m.after)
+		g.changes = append(g.changes, changes...)
 	}
-	simulated := before.Simulated() || after.Simulated()
-	printChanges(w, changes, before, after)
-	if o.FailAbove == nil {
-		return nil
-	}
-	return gate{*o.FailAbove, unmatched, simulated}.judge(w, changes)
-}
-
-// choose takes the last run that fits the name. A gate must not guess, so for one a single run must fit.
-func choose(name string, f *results.File, run string, gated bool) (side, error) {
-	runs := f.Select(run)
-	if len(runs) == 0 {
-		return side{}, fmt.Errorf("%s has no run %q; give --%s-run one of %s", f.Path, run, name, results.Labels(f.Runs))
-	}
-	if len(runs) > 1 && gated {
-		return side{}, fmt.Errorf("%s holds runs of different names or settings, and --fail-above does not guess; give --%s-run one of %s",
-			f.Path, name, results.Labels(runs))
-	}
-	return side{runs[len(runs)-1], name, runs[:len(runs)-1]}, nil
 }
 
 func (s side) print(w io.Writer) {

@@ -9,6 +9,8 @@ import (
 	"tacho/bench/internal/results"
 )
 
+const maxOneSided = 20
+
 // A difference is a setting's two values, and the cases that have them.
 type difference struct {
 	key, before, after string
@@ -50,6 +52,14 @@ func printSettings(w io.Writer, before, after side, pairs []pair) {
 		fmt.Fprintln(w, "\nNo recorded setting differs.")
 		return
 	}
+	// Two kinds of server differ in hundreds of flags that one does not have, which would bury the rest.
+	oneSided := func(d difference) bool { return results.OfServer(d.key) && (d.before == "" || d.after == "") }
+	if rest := slices.DeleteFunc(slices.Clone(found), oneSided); len(found)-len(rest) > maxOneSided {
+		fmt.Fprintf(w, "\n%d settings of the server are set in only one run. `tacho report` lists them.\n", len(found)-len(rest))
+		if found = rest; len(found) == 0 {
+			return
+		}
+	}
 	value := func(text string) string {
 		if text == "" {
 			return "not set"
@@ -75,7 +85,7 @@ func describe(shapes []results.Shape, pairs []pair) string {
 		batches, names = append(batches, fmt.Sprint(s.Batch)), append(names, s.String())
 	}
 	for _, p := range pairs {
-		if slices.Contains(batches, fmt.Sprint(p.before.Batch)) != slices.Contains(shapes, p.before.Shape) {
+		if p.before.Batch == 0 || slices.Contains(batches, fmt.Sprint(p.before.Batch)) != slices.Contains(shapes, p.before.Shape) {
 			return strings.Join(names, "; ")
 		}
 	}
@@ -92,7 +102,7 @@ func printUnmatched(w io.Writer, s, other side) int {
 			continue
 		}
 		var stages []string
-		for stage := range results.Total + 1 {
+		for stage := range results.Stages {
 			if c.Timings[stage].Latency > 0 && twin.Timings[stage].Latency == 0 {
 				stages = append(stages, stage.String())
 			}

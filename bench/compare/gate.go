@@ -3,6 +3,7 @@ package compare
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
 	"tacho/bench/internal/results"
@@ -11,25 +12,30 @@ import (
 
 // A gate is --fail-above, and what its verdict has to own up to.
 type gate struct {
-	limit     float64 // percent
-	unmatched int
-	simulated bool
+	limit             float64 // percent
+	changes           []change
+	unmatched, flawed int // cases
+	lone              int // tools that only one side has
+	simulated         bool
 }
 
-// exceeds keeps a rise of exactly the limit from failing by a rounding error.
-func (g gate) exceeds(before, after float64) bool { return 100*(after/before-1) > g.limit+1e-9 }
+// exceeds reports whether a time rose, or a rate fell, by more than the limit. A change of exactly
+// the limit does not fail by a rounding error.
+func (g gate) exceeds(c change, before, after float64) bool {
+	return after > before && math.Abs(c.percent(before, after)) > g.limit+1e-9
+}
 
 // excuses reports whether the samples put a rise down to noise. One outlier can
 // blind the U test, so the quartiles must be within the limit too.
 func (g gate) excuses(c change) bool {
-	return c.tested() && !c.significant() && !g.exceeds(stats.Quantile(c.before.Samples, 0.75), stats.Quantile(c.after.Samples, 0.25))
+	return c.tested() && !c.significant() && !g.exceeds(c, stats.Quantile(c.before.Samples, 0.75), stats.Quantile(c.after.Samples, 0.25))
 }
 
-func (g gate) judge(w io.Writer, changes []change) error {
+func (g gate) judge(w io.Writer) error {
 	var failed, excused []change
-	for _, c := range changes {
+	for _, c := range g.changes {
 		switch {
-		case !g.exceeds(c.before.Latency, c.after.Latency):
+		case !g.exceeds(c, c.before.Latency, c.after.Latency):
 		case g.excuses(c):
 			excused = append(excused, c)
 		default:
@@ -39,25 +45,38 @@ func (g gate) judge(w io.Writer, changes []change) error {
 	list(w, fmt.Sprintf("Above %g%%, but within the noise of their samples", g.limit), excused)
 	list(w, fmt.Sprintf("Above %g%%", g.limit), failed)
 
-	verdict := fmt.Sprintf("%d of %s rose by more than %g%%", len(failed), results.Count(len(changes), "timing"), g.limit)
+	worsened := "rose"
+	if slices.ContainsFunc(g.changes, change.isRate) {
+		worsened = "got worse"
+	}
+	verdict := fmt.Sprintf("%d of %s %s by more than %g%%", len(failed), results.Count(len(g.changes), "timing"), worsened, g.limit)
 	if len(excused) > 0 {
 		verdict += fmt.Sprintf(", not counting %d within noise", len(excused))
 	}
-	if slices.ContainsFunc(changes, func(c change) bool { return !c.tested() }) {
+	if slices.ContainsFunc(g.changes, func(c change) bool { return !c.tested() }) {
 		verdict += "; with too few samples the medians alone decide"
 	}
 	if g.unmatched > 0 {
 		verdict += "; " + results.Count(g.unmatched, "case") + " could not be compared in full"
 	}
+	if g.lone > 0 {
+		verdict += "; the rows of " + results.Count(g.lone, "tool") + " could not be compared"
+	}
+	if g.flawed > 0 {
+		verdict += "; " + results.Count(g.flawed, "incomplete case") + " cannot pass"
+	}
 	if g.simulated {
 		verdict += "; simulated times are no GPU figure"
 	}
-	if len(failed) == 0 {
+	if len(failed)+g.flawed == 0 {
 		fmt.Fprintf(w, "\nPASS: %s.\n", verdict)
 		return nil
 	}
 	fmt.Fprintf(w, "\nFAIL: %s.\n", verdict)
-	return fmt.Errorf("%s rose by more than --fail-above %g", results.Count(len(failed), "timing"), g.limit)
+	if len(failed) == 0 {
+		return fmt.Errorf("--fail-above does not pass %s, cut short or with failed requests; run again into a new file", results.Count(g.flawed, "incomplete case"))
+	}
+	return fmt.Errorf("%s %s by more than --fail-above %g", results.Count(len(failed), "timing"), worsened, g.limit)
 }
 
 func list(w io.Writer, title string, changes []change) {
@@ -65,6 +84,6 @@ func list(w io.Writer, title string, changes []change) {
 		fmt.Fprintf(w, "\n%s:\n\n", title)
 	}
 	for _, c := range changes {
-		fmt.Fprintf(w, "- %v of %v: %+.1f%%\n", c.stage, c.shape, c.percent())
+		fmt.Fprintf(w, "- %v of %v%s: %v\n", c.stage, c.shape, map[results.Tool]string{results.BenchServer: " through the server"}[c.tool], c)
 	}
 }

@@ -63,6 +63,19 @@ func stepAxis(title string, values []float64) axis {
 	return axis{title, s, ticks}
 }
 
+// A tailScale gives each further nine of a percentile the same room.
+type tailScale struct{ last float64 }
+
+func (s tailScale) Map(p float64) float64 { return math.Log(1-p/100) / math.Log(1-s.last/100) }
+
+func percentileAxis(title string, values []float64) axis {
+	ticks := []float64{0, 50, 75, 90, 95, 99}
+	if slices.Max(values) > 99 {
+		ticks = append(ticks, 99.9)
+	}
+	return axis{title, tailScale{ticks[len(ticks)-1]}, ticks}
+}
+
 func tickLabel(v float64) string {
 	if v < 1 {
 		return strconv.FormatFloat(v, 'g', 6, 64)

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"image"
 	"math"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ type point struct {
 	x, y   float64
 	lo, hi float64 // the range of its samples; zero if there is none
 	tip    string
+	label  string // written beside it
+	flawed bool   // it gets a ring
 }
 
 // A manner is how a series is drawn.
@@ -77,6 +80,7 @@ func (c *chart) svg() string {
 	for _, s := range c.series {
 		f.draw(s)
 	}
+	f.label(c.series)
 	f.legend(keys)
 	return f.String()
 }
@@ -106,6 +110,23 @@ func (f *frame) drawAxes() {
 	f.rule(f.left, f.floor, f.right, f.floor, grey)
 	f.text((f.left+f.right)/2, f.floor+34, "middle", f.x.title)
 	f.text(-(f.top+f.floor)/2, margin+10, "middle", f.y.title, "transform", "rotate(-90)")
+}
+
+// label writes each point's label above it, unless that would cover an earlier one.
+func (f frame) label(all []series) {
+	var taken []image.Rectangle
+	for _, s := range all {
+		for _, p := range s.points {
+			x, y := f.at(p.x, p.y)
+			half := textWidth(p.label) / 2
+			x = max(min(x-half/2, width-half-2), f.left+half)
+			box := image.Rect(int(x-half), int(y-19), int(x+half), int(y-7))
+			if !box.Empty() && !slices.ContainsFunc(taken, box.Overlaps) {
+				f.text(x, y-8, "middle", p.label, "font-size", 11, "fill", s.colour, "stroke", "#fff", "stroke-width", 3, "paint-order", "stroke")
+				taken = append(taken, box)
+			}
+		}
+	}
 }
 
 func (f frame) draw(s series) {
@@ -140,6 +161,9 @@ func (f frame) draw(s series) {
 	}
 	for _, p := range s.points {
 		x, y := f.at(p.x, p.y)
+		if p.flawed {
+			f.element("circle", "", "cx", x, "cy", y, "r", 7, "fill", "none", "stroke", alarm, "stroke-width", 1.5)
+		}
 		f.mark(x, y, s.style, p.tip)
 	}
 }

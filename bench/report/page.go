@@ -52,46 +52,79 @@ func appendPlot(plots []plot, name, svg string) []plot {
 type run struct {
 	*results.Run
 	title string
+	style style
 }
 
 func (r run) caption(title string) caption { return caption{title, r.title, r.Simulated()} }
 
 func titled(all []*results.Run) (runs []run) {
-	for _, r := range all {
+	slices.SortStableFunc(all, func(a, b *results.Run) int { return int(a.Tool - b.Tool) })
+	for i, r := range all {
 		title := r.Label
-		if slices.ContainsFunc(all, func(o *results.Run) bool { return o != r && o.Label == r.Label }) {
+		if slices.ContainsFunc(all, func(o *results.Run) bool { return o.Path != r.Path && o.Tool == r.Tool && o.Label == r.Label }) {
 			title += " in " + r.Path
+		}
+		if results.Mixed(all) {
+			title = fmt.Sprint(r.Tool, ": ", title)
 		}
 		if r.Simulated() {
 			title += " (simulated)"
 		}
-		runs = append(runs, run{r, title})
+		if len(r.Flawed()) > 0 {
+			title += " (incomplete)"
+		}
+		runs = append(runs, run{r, title, nthStyle(i)})
 	}
 	return runs
 }
 
+// sections has, for each tool, one about all its runs if there are several, and then one for each.
 func sections(runs []run) (all []section) {
-	if len(runs) > 1 {
-		parts := []part{{Text: "`tacho compare` tells a difference between two runs from noise.", Tables: settingsTables(runs)}}
-		together := togetherParts(runs)
-		if together == nil {
-			parts[0].Text = "The runs share too few sizes to be drawn together."
+	for tool := range results.Tools {
+		peers := slices.DeleteFunc(slices.Clone(runs), func(r run) bool { return r.Tool != tool })
+		if len(peers) > 1 {
+			s := section{ID: [...]string{"runs", "server-runs", "serving-runs"}[tool], Title: "All runs", Parts: peerParts(peers)}
+			if len(peers) < len(runs) {
+				s.Title += fmt.Sprint(" of ", tool)
+			}
+			all = append(all, s)
 		}
-		all = append(all, section{ID: "runs", Title: "All runs", Parts: append(parts, together...)})
-	}
-	for i, r := range runs {
-		s := section{
-			ID: fmt.Sprint("run", i+1), Title: r.title, Colour: nthStyle(i).colour,
-			About: []string{r.Summary(), r.Path + ", " + r.Lines()}, Caveats: r.Caveats(func(text string) string { return text }),
+		for _, r := range peers {
+			s := section{
+				ID: fmt.Sprint("run", slices.Index(runs, r)+1), Title: r.title, Colour: r.style.colour, Parts: runParts(r),
+				About: []string{r.Summary(), r.Path + ", " + r.Lines()}, Caveats: r.Caveats(func(text string) string { return text }),
+			}
+			if len(peers) == 1 {
+				s.Parts[0].Tables = append(s.Parts[0].Tables, settingsTables(peers)...)
+			}
+			all = append(all, s)
 		}
-		cases := part{Tables: []table{casesTable(r)}}
-		if len(runs) == 1 {
-			cases.Tables = append(cases.Tables, settingsTables(runs)...)
-		}
-		s.Parts = slices.Concat([]part{cases}, sweepParts(r), []part{stepsPart(r), opsPart(r), rooflinePart(r)})
-		all = append(all, s)
 	}
 	return all
+}
+
+func peerParts(runs []run) []part {
+	first := part{Text: "`tacho compare` tells a difference between two runs from noise.", Tables: settingsTables(runs)}
+	if runs[0].Tool == results.BenchServing {
+		return append([]part{first, loadPart(runs)}, sharedDistributionParts(runs)...)
+	}
+	together := togetherParts(runs)
+	if together == nil {
+		first.Text = "The runs share too few sizes to be drawn together."
+	}
+	return append([]part{first}, together...)
+}
+
+// runParts starts with the table of cases.
+func runParts(r run) []part {
+	switch r.Tool {
+	case results.BenchServing:
+		return append([]part{{Text: metricsText, Tables: []table{servingTable(r)}}, loadPart([]run{r})}, distributionParts(r)...)
+	case results.BenchServer:
+		const text = "The client took these times. Prefill ends at the last prompt's first token, and decode is its mean step from there."
+		return append([]part{{Text: text, Tables: []table{casesTable(r)}}}, sweepParts(r)...)
+	}
+	return slices.Concat([]part{{Tables: []table{casesTable(r)}}}, sweepParts(r), []part{stepsPart(r), opsPart(r), rooflinePart(r)})
 }
 
 func (p page) write(w io.Writer) error {

@@ -50,7 +50,7 @@ func Write(w io.Writer, warn func(string), o Options) error {
 		warn(note)
 	}
 	if files == nil {
-		return errors.New("no file has a row to draw; name one that `tacho bench` wrote")
+		return errors.New("no file has a row to draw; name " + results.Wanted)
 	}
 	runs, err := choose(files, o.Runs)
 	if err != nil {
@@ -105,7 +105,9 @@ func choose(files []*results.File, names []string) ([]*results.Run, error) {
 	return slices.DeleteFunc(all, func(r *results.Run) bool { return len(names) > 0 && !slices.Contains(chosen, r) }), nil
 }
 
-var plotFile = regexp.MustCompile(`^run(s|\d+)-(roofline|steps-at-batch-\d+|(prefill|decode)-(ops|roofline|(latency|throughput)-by-(batch|input|output)))\.svg$`)
+var plotFile = regexp.MustCompile(`^(server-|serving-)?run(s|\d+)-(roofline|steps-at-batch-\d+|` +
+	`(prefill|decode)-(ops|roofline|(latency|throughput)-by-(batch|input|output))|` +
+	`(median|p99)-(ttft|tpot|itl|e2e)-by-throughput|(ttft|tpot|itl|e2e)-percentiles-\d+)\.svg$`)
 
 // savePlots first removes the plots of an earlier report, which would pass for part of this one.
 func savePlots(dir string, sections []section) (n int, err error) {

@@ -3,6 +3,7 @@ package report
 import (
 	"encoding/json"
 	"encoding/xml"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -52,14 +53,14 @@ type shape struct {
 	Points string  `xml:"points,attr"`
 }
 
-type image struct {
+type picture struct {
 	Texts []string `xml:"text"`
 	Paths []shape  `xml:"path"`
 	Lines []shape  `xml:"polyline"`
 	Rects []shape  `xml:"rect"`
 }
 
-func readImage(t *testing.T, path string) (i image) {
+func readImage(t *testing.T, path string) (i picture) {
 	t.Helper()
 	text, err := os.ReadFile(path)
 	must(t, err)
@@ -88,7 +89,7 @@ func TestFiguresOfAProfiledRun(t *testing.T) {
 func TestAStageAtTheCeilingIsOnTheRoof(t *testing.T) {
 	c := chart{xAxis: logAxis, yAxis: logAxis}
 	c.place(key{}, results.Rates{GBPerS: 40, FLOPPerS: 2e11}, "at the ridge")
-	var i image
+	var i picture
 	must(t, xml.Unmarshal([]byte(strings.Replace(c.under(results.Rates{GBPerS: 40, FLOPPerS: 2e11}).svg(), `width="100%"`, "", 1)), &i))
 	ridge := strings.Fields(i.Lines[0].Points)[1]
 	if want := "M" + strings.Replace(ridge, ",", " ", 1) + "m"; !strings.HasPrefix(i.Paths[0].D, want) {
@@ -113,6 +114,47 @@ func TestTextStaysText(t *testing.T) {
 	}
 	if texts := readImage(t, "r-plots/runs-decode-latency-by-batch.svg").Texts; !slices.Contains(texts, name) {
 		t.Errorf("the name is not among %q", texts)
+	}
+}
+
+func TestServingPlots(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var rows strings.Builder
+	for _, tag := range []string{"a", "<b>"} {
+		for _, rest := range []string{
+			`"request_rate": Infinity, "output_throughput": 300, "median_ttft_ms": 30, "p99_ttft_ms": 90, "failed": 1`,
+			`"request_rate": 1.5, "output_throughput": 100, "median_ttft_ms": 20, "output_lens": [1, 1], "ttfts": [0.01, 0.03], "itls": [[], []]`,
+			`"request_rate": Infinity, "max_concurrency": 4, "output_throughput": 200, "median_ttft_ms": 25`,
+		} {
+			fmt.Fprintf(&rows, `{"tag": %q, "dataset_name": "sharegpt", "completed": 2, %s}`+"\n", tag, rest)
+		}
+	}
+	must(t, os.WriteFile("f", []byte(rows.String()), 0o666))
+	must(t, Write(io.Discard, func(note string) { t.Error(note) }, Options{Files: []string{"f"}, Output: "r.html"}))
+	for name, want := range map[string][]string{
+		"run1-median-ttft-by-throughput": {
+			"sharegpt, cap 4: 25.00 ms, 200.0 token/s", // on a line of its own
+			"sharegpt, rate 1.5: 20.00 ms, 100.0 token/s", "sharegpt, rate inf (incomplete): 30.00 ms, 300.0 token/s",
+		},
+		"run1-ttft-percentiles-1":         {"cap 4: p50 is 25.00 ms", "rate 1.5: p5 is 11.00 ms", "rate 1.5: p75 is 25.00 ms", "rate inf (incomplete): p99 is 90.00 ms"},
+		"serving-runs-ttft-percentiles-1": {"a (incomplete): p99 is 90.00 ms", "<b> (incomplete): p99 is 90.00 ms"},
+	} {
+		var tips []string
+		for _, mark := range readImage(t, "r-plots/"+name+".svg").Paths {
+			tips = append(tips, mark.Title)
+		}
+		if tips = slices.DeleteFunc(tips, func(tip string) bool { return !slices.Contains(want, tip) }); !slices.Equal(tips, want) {
+			t.Errorf("%s has %q of %q", name, tips, want)
+		}
+	}
+	if lines := readImage(t, "r-plots/run1-median-ttft-by-throughput.svg").Lines; len(strings.Fields(lines[len(lines)-1].Points)) != 2 {
+		t.Errorf("the two rates make no line: %v", lines)
+	}
+	paths, _ := filepath.Glob("r-plots/*")
+	for _, path := range paths {
+		if !plotFile.MatchString(filepath.Base(path)) {
+			t.Errorf("%s is not named as a plot", path)
+		}
 	}
 }
 

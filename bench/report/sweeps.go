@@ -74,6 +74,14 @@ func (p *palette) key(label string) key {
 	return key{label, nthStyle(slices.Index(*p, label))}
 }
 
+// timePoint places a time of a case, which came with that many tokens a second, in milliseconds above x.
+func timePoint(c *results.Case, t results.Timing, x, rate float64) point {
+	return point{
+		x: x, y: 1e3 * t.Latency, lo: 1e3 * slices.Min(t.Samples), hi: 1e3 * slices.Max(t.Samples), flawed: c.Flaw() != "",
+		tip: fmt.Sprintf("%s: %s ms, %s token/s", marked(c.String(), c), ms(t.Latency), results.Figure(rate)),
+	}
+}
+
 // sweepPlots draws the latency and the throughput of each stage along d. Cases of the same key make a line.
 func sweepPlots(about caption, d dimension, cases []*results.Case, keyOf func(*results.Case) key) (plots []plot) {
 	for _, stage := range stages {
@@ -89,11 +97,11 @@ func sweepPlots(about caption, d dimension, cases []*results.Case, keyOf func(*r
 			if t.Latency == 0 {
 				continue
 			}
-			x, fastest, slowest := float64(d.of(c.Shape)), slices.Min(t.Samples), slices.Max(t.Samples)
-			tip := fmt.Sprintf("%v: %s ms, %s token/s", c.Shape, ms(t.Latency), results.Figure(t.Tokens/t.Latency))
-			latency.add(k, joined, point{x, 1e3 * t.Latency, 1e3 * fastest, 1e3 * slowest, tip})
+			p := timePoint(c, t, float64(d.of(c.Shape)), t.Tokens/t.Latency)
+			latency.add(k, joined, p)
 			if t.Tokens > 0 {
-				throughput.add(k, joined, point{x, t.Tokens / t.Latency, t.Tokens / slowest, t.Tokens / fastest, tip})
+				p.y, p.lo, p.hi = t.Tokens/t.Latency, t.Tokens/slices.Max(t.Samples), t.Tokens/slices.Min(t.Samples)
+				throughput.add(k, joined, p)
 			}
 		}
 		plots = appendPlot(plots, fmt.Sprintf("%v-latency-by-%s", stage, d.name), latency.svg())
@@ -137,7 +145,7 @@ func togetherParts(runs []run) (parts []part) {
 			continue
 		}
 		about := caption{subtitle: d.rest(best[0].Shape), simulated: slices.ContainsFunc(best, func(c *results.Case) bool { return runs[owner[c]].Simulated() })}
-		plots := sweepPlots(about, d, best, func(c *results.Case) key { return key{runs[owner[c]].title, nthStyle(owner[c])} })
+		plots := sweepPlots(about, d, best, func(c *results.Case) key { return key{runs[owner[c]].title, runs[owner[c]].style} })
 		parts = append(parts, part{Title: "By " + d.title, Plots: plots})
 	}
 	return parts
@@ -156,7 +164,7 @@ func stepsPart(r run) part {
 			for step, times := range byStep(c.Steps) {
 				median := stats.Median(times)
 				tip := fmt.Sprintf("step %d: %s ms", step, ms(median))
-				plot.add(lengths.key(batch.brief(r, c.Shape)), banded, point{float64(step), 1e3 * median, 1e3 * slices.Min(times), 1e3 * slices.Max(times), tip})
+				plot.add(lengths.key(batch.brief(r, c.Shape)), banded, point{x: float64(step), y: 1e3 * median, lo: 1e3 * slices.Min(times), hi: 1e3 * slices.Max(times), tip: tip})
 			}
 		}
 		p.Plots = appendPlot(p.Plots, fmt.Sprint("steps-at-batch-", size), plot.svg())

@@ -50,7 +50,7 @@ func casesTable(r run) table {
 
 // settingsTables has the settings in which runs differ, and then those that they share.
 func settingsTables(runs []run) (tables []table) {
-	differ := table{Summary: "Settings that differ", Open: true, Header: []string{"setting"}, TextColumns: 1 + len(runs)}
+	differ := table{Summary: "Settings that differ", Header: []string{"setting"}, TextColumns: 1 + len(runs)}
 	shared := table{Summary: "Settings in common", Header: []string{"setting", "value"}, TextColumns: 2}
 	var all []*results.Case
 	runs = slices.DeleteFunc(slices.Clone(runs), func(r run) bool { return len(results.SettingKeys(r.Cases...)) == 0 })
@@ -74,11 +74,12 @@ func settingsTables(runs []run) (tables []table) {
 			differ.Rows = append(differ.Rows, row)
 		}
 	}
+	differ.Open = len(differ.Rows) <= 40 // two kinds of server differ in hundreds
 	return slices.DeleteFunc([]table{differ, shared}, func(t table) bool { return t.Rows == nil })
 }
 
 // followShape are settings that say little apart from their case.
-var followShape = []string{"input_tokens", "padded_batch_size", "prefill_steps"}
+var followShape = []string{"input_tokens", "padded_batch_size", "prefill_steps", "requests", "total_input_tokens", "total_output_tokens"}
 
 // settingOf lists the values that a setting has in the cases of r.
 func settingOf(r run, key string) string {

@@ -40,9 +40,9 @@ func compareCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(percentage(&limit), "fail-above", "exit 1 if a time rose by more than this percentage, noise aside")
+	flags.Var(percentage(&limit), "fail-above", "exit 1 if a time rose or a throughput fell by more than this percentage, noise aside, or a case is incomplete")
 	flags.Lookup("fail-above").DefValue = ""
-	flags.StringVar(&o.OldRun, "old-run", "", "the run of the old file, by its --run-name (default: the last)")
+	flags.StringVar(&o.OldRun, "old-run", "", "the run of the old file, by its --run-name or --tag (default: the last)")
 	flags.StringVar(&o.NewRun, "new-run", "", "the run of the new file (default: the last)")
 	return cmd
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"strings"
@@ -119,9 +120,80 @@ func TestCompareWithSGLangAndTheSimulator(t *testing.T) {
 	u.write("mixed.jsonl", u.read("mixed.jsonl")+`{"run_name": "cut sh`)
 	u.run(0, "compare mixed.jsonl tacho-bench-1.jsonl --new-run cpu").
 		prints("settings cannot be compared", "500.0", "250.0", "n=1+6", "line 5").
-		says("mixed.jsonl: line 5 is left out", "1 row of bench_serving", "1 row of bench_one_batch_server")
+		says("mixed.jsonl: line 5 is left out", "rows of bench-serving are not compared", "rows of bench-server are not compared")
 	u.run(0, "compare mixed.jsonl tacho-bench-1.jsonl --new-run simulator --fail-above 1e9").
 		prints("new ms (simulated, no GPU figure)", "simulated times are no GPU figure")
+}
+
+// servingRow is a row as SGLang writes it, but that its rate is finite.
+func servingRow(rate, tokensPerS, ttft float64, more keys) string {
+	row := keys{
+		"tag": nil, "backend": "sglang", "dataset_name": "random", "request_rate": rate, "random_input_len": 8, "random_output_len": 3,
+		"completed": 10, "output_throughput": tokensPerS, "median_ttft_ms": ttft, "p99_ttft_ms": 50,
+	}
+	maps.Copy(row, more)
+	line, _ := json.Marshal(row)
+	return string(line) + "\n"
+}
+
+func TestCompareGatesServing(t *testing.T) {
+	u := newUser(t, "llama")
+	u.write("old", servingRow(2, 100, 20, nil))
+	for name, c := range map[string]struct {
+		rows   string
+		status int
+		want   []string
+	}{
+		"better":          {servingRow(2, 200, 10, nil), 0, []string{"| random 8/3 | rate 2 | output token/s | 100.0 | 200.0 | +100.0% |", "-50.0%", "PASS: 0 of 3 "}},
+		"later":           {servingRow(2, 100, 22, nil), 1, []string{"- median TTFT of random 8/3, rate 2: +10.0%", "FAIL: 1 of 3 "}},
+		"fewer tokens":    {servingRow(2, 94, 20, nil), 1, []string{"- output token/s of random 8/3, rate 2: -6.0%", "got worse"}},
+		"at the limit":    {servingRow(2, 95, 21, nil), 0, []string{"PASS"}},
+		"partial":         {servingRow(2, 200, 10, keys{"partial": true}), 1, []string{"rate 2: cut short.", "**incomplete**", "FAIL", "1 incomplete case cannot pass"}},
+		"failures":        {servingRow(2, 200, 10, keys{"failed": 3}), 1, []string{"3 requests failed", "**incomplete**", "FAIL"}},
+		"one rate failed": {servingRow(2, 100, 20, nil) + servingRow(4, 0, 0, keys{"completed": 0}), 1, []string{"rate 4: no request succeeded", "FAIL"}},
+	} {
+		u.write(name, c.rows)
+		o := u.run(c.status, "compare old --fail-above 5", name)
+		o.has(strings.Join(strings.Fields(o.stdout), " "), c.want)
+	}
+	u.run(1, "compare partial old --fail-above 1000").says("1 incomplete case")
+	u.run(0, "compare old partial").prints("cut short")
+
+	var before, after string
+	for i := range 6 {
+		before, after = before+servingRow(2, 100+float64(i), 20, nil), after+servingRow(2, 110+float64(i), 20, nil)
+	}
+	u.write("before", before)
+	u.write("after", after)
+	u.run(0, "compare before after --fail-above 5").prints("102.5 ±2%", "+9.8% | **faster**")
+	u.run(1, "compare after before --fail-above 5").prints("-8.9% | **slower**")
+}
+
+func TestCompareServers(t *testing.T) {
+	u := newUser(t, "llama")
+	other := keys{"dtype": "float16"}
+	for i := range 30 {
+		other[fmt.Sprint("flag", i)] = true
+	}
+	u.write("a", servingRow(2, 1, 1, keys{"server_info": keys{"dtype": "bfloat16", "port": 1, "api_key": "hunter2"}}))
+	u.write("b", servingRow(2, 1, 1, keys{"server_info": other}))
+	o := u.run(0, "compare a b").prints("| `server.dtype` | `bfloat16` | `float16` |", "30 settings of the server are set in only one run")
+	u.run(0, "report a b")
+	if page := u.read("report.html"); strings.Contains(o.stdout+page, "hunter2") || !strings.Contains(page, "server.flag29") {
+		t.Error("a key is shown, or a flag is not")
+	}
+}
+
+func TestCompareTakesEachToolInTurn(t *testing.T) {
+	u := newUser(t, "llama")
+	const batch = `{"batch_size": 2, "input_len": 8, "output_len": 5, "last_ttft": 0.2, "latency": %g}` + "\n"
+	u.write("old", resultRow(nil, 1)+fmt.Sprintf(batch, 1.0)+servingRow(2, 1, 1, nil))
+	u.write("new", fmt.Sprintf(batch, 1.4)+resultRow(nil, 1))
+	u.write("serving", servingRow(4, 1, 1, nil))
+	u.run(1, "compare old new --fail-above 45").says("rows of bench-serving are not compared").prints(
+		"### bench\n", "### bench-server\n", "- decode of batch 2, input 8, output 5 through the server: +50.0%", "FAIL: 1 of 4 ", "1 tool could not be compared")
+	u.refuses(1, "compare serving new", "bench-serving", "time different things")
+	u.run(1, "compare old serving").says("nothing was compared", "--request-rate")
 }
 
 func TestCompareKeepsTextAsText(t *testing.T) {

@@ -11,8 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,10 +18,12 @@ import (
 )
 
 const (
-	format      = "tacho-bench/1"
 	maxFileSize = 1 << 30
 	maxFaults   = 10 // that are named in one file
 )
+
+// Wanted says in an error what can be read.
+const Wanted = "a result file of `tacho bench`, `bench-server` or `bench-serving`, or of SGLang's tools that they replace"
 
 // ErrNoRows is the error of a file that could be read, but holds nothing to use.
 var ErrNoRows = errors.New("no usable row")
@@ -31,41 +31,19 @@ var ErrNoRows = errors.New("no usable row")
 // A File is what a result file holds.
 type File struct {
 	Path string
-	// Runs are those of bench, in the order of their last lines.
+	// Runs are in the order of their last lines.
 	Runs []*Run
 	// Notes name what was not used, and why.
 	Notes []string
 }
 
-// A kind is the tool that wrote a row.
-type kind string
-
-const (
-	oneBatch    kind = "bench_one_batch"
-	serverBatch kind = "bench_one_batch_server"
-	serving     kind = "bench_serving"
-	unknown     kind = "an unknown tool"
-)
-
 // An object is a line of JSON whose values are yet to be read.
 type object map[string]json.RawMessage
-
-func (o object) kind() kind {
-	switch {
-	case o["prefill_latency"] != nil || o["median_decode_latency"] != nil:
-		return oneBatch
-	case o["last_ttft"] != nil || o["latency"] != nil && o["batch_size"] != nil:
-		return serverBatch
-	case o["request_rate"] != nil || o["request_throughput"] != nil:
-		return serving
-	}
-	return unknown
-}
 
 // A reader gathers the lines of one file.
 type reader struct {
 	rows   []*row
-	others map[kind]int
+	others int // rows of unknown tools
 	faults []string
 }
 
@@ -74,11 +52,11 @@ func Read(path string) (*File, error) {
 	f := &File{Path: Printable(path)}
 	text, err := textfile.Read(path, maxFileSize)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("%s cannot be read: %w; name a file that `tacho bench` wrote", f.Path, cause.Err)
+		return nil, fmt.Errorf("%s cannot be read: %w; name %s", f.Path, cause.Err, Wanted)
 	} else if err != nil {
 		return nil, err
 	}
-	r := reader{others: map[kind]int{}}
+	var r reader
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 	for i, line := range strings.Split(lines, "\n") {
 		// Files that were joined by cat keep their byte-order marks.
@@ -89,7 +67,7 @@ func Read(path string) (*File, error) {
 	notes := r.notes()
 	if len(r.rows) == 0 {
 		why := cmp.Or(append(notes, "it is empty")...)
-		return nil, fmt.Errorf("%s has %w (%s); name a file that `tacho bench` or SGLang's bench_one_batch wrote", f.Path, ErrNoRows, why)
+		return nil, fmt.Errorf("%s has %w (%s); name %s", f.Path, ErrNoRows, why, Wanted)
 	}
 	for _, note := range notes {
 		f.Notes = append(f.Notes, f.Path+": "+note)
@@ -107,49 +85,57 @@ func (r *reader) readLine(text string, line int) {
 		fault("is left out: it is not one whole JSON object")
 		return
 	}
-	if f := scalar(o["format"]); f != format && strings.HasPrefix(f, "tacho-bench/") {
-		fault("is left out: its format %s needs a newer tacho, as this one reads %s", f, format)
+	if err := checkFormat(scalar(o["format"])); err != nil {
+		fault("is left out: %v", err)
 		return
 	}
-	switch k := o.kind(); k {
-	case oneBatch:
-		row, err := newRow(o, line)
-		if err != nil {
-			fault("is left out: %v", err)
-			return
-		}
-		if len(row.unused) > 0 {
-			fault("is used in part: %s", strings.Join(row.unused, "; "))
-		}
-		r.rows = append(r.rows, row)
-	default:
-		r.others[k]++
+	tool, known := toolOf(o)
+	if !known {
+		r.others++
+		return
 	}
+	row, err := newRow(tool, o, line)
+	if err != nil {
+		fault("is left out: %v", err)
+		return
+	}
+	if len(row.unused) > 0 {
+		fault("is used in part: %s", strings.Join(row.unused, "; "))
+	}
+	r.rows = append(r.rows, row)
 }
-
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
 
 // parse reads the bare Infinity and NaN of Python's JSON as null.
 func parse(line string) (o object, err error) {
-	if strings.Contains(line, "Infinity") || strings.Contains(line, "NaN") {
-		line = stringOrNonFinite.ReplaceAllStringFunc(line, func(word string) string {
-			if word[0] == '"' {
-				return word
+	strict, inString := make([]byte, 0, len(line)), false
+	for line != "" {
+		n := 1
+		switch {
+		case inString && line[0] == '\\':
+			n = min(2, len(line))
+		case line[0] == '"':
+			inString = !inString
+		case !inString:
+			if i := slices.IndexFunc(nonFinite, func(word string) bool { return strings.HasPrefix(line, word) }); i >= 0 {
+				strict, line = append(strict, "null"...), line[len(nonFinite[i]):]
+				continue
 			}
-			return "null"
-		})
+		}
+		strict, line = append(strict, line[:n]...), line[n:]
 	}
-	err = json.Unmarshal([]byte(line), &o)
+	err = json.Unmarshal(strict, &o)
 	return o, err
 }
+
+var nonFinite = []string{"Infinity", "-Infinity", "NaN"}
 
 func (r *reader) notes() []string {
 	notes := slices.Clone(r.faults[:min(len(r.faults), maxFaults)])
 	if more := len(r.faults) - maxFaults; more > 0 {
 		notes = append(notes, "not all could be used of "+Count(more, "more line"))
 	}
-	for _, k := range slices.Sorted(maps.Keys(r.others)) {
-		notes = append(notes, fmt.Sprintf("left out %s of %s, as only those of %s are read", Count(r.others[k], "row"), k, oneBatch))
+	if r.others > 0 {
+		notes = append(notes, "left out "+Count(r.others, "row")+" of an unknown tool")
 	}
 	return notes
 }
@@ -164,11 +150,20 @@ func (f *File) Select(name string) (runs []*Run) {
 	return runs
 }
 
+// Mixed reports whether runs are of more than one tool.
+func Mixed(runs []*Run) bool {
+	return slices.ContainsFunc(runs, func(r *Run) bool { return r.Tool != runs[0].Tool })
+}
+
 // Labels lists runs for a message.
 func Labels(runs []*Run) string {
 	var labels []string
 	for _, r := range runs {
-		labels = append(labels, fmt.Sprintf(`"%s" (%s)`, r.Label, r.Lines()))
+		where := r.Lines()
+		if Mixed(runs) {
+			where = fmt.Sprint(r.Tool, ", ", where)
+		}
+		labels = append(labels, fmt.Sprintf(`"%s" (%s)`, r.Label, where))
 	}
 	return strings.Join(labels, ", ")
 }

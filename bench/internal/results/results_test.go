@@ -123,7 +123,7 @@ func TestFaultsAreNamedAndTheRestIsUsed(t *testing.T) {
 		line(5, `"prefill_latency": 0, "median_decode_latency": -1`),
 		line(6, `"decode_samples": [[5], [6]]`),
 		"null",
-		`{"latency": 1, "batch_size": 1}`, `{"request_rate": Infinity}`, `{"request_rate": 1}`, `{}`,
+		`{"request_rate": Infinity}`, `{"request_rate": 1, "format": "tacho-bench-serving/2"}`, `{}`,
 	)
 	same(t, outline(f), `NaN "Infinity" 1x1; a 4x1 6x1`)
 	same(t, f.Notes, []string{
@@ -134,9 +134,9 @@ func TestFaultsAreNamedAndTheRestIsUsed(t *testing.T) {
 		"f: line 7 is left out: neither prefill_latency nor median_decode_latency is a time in seconds",
 		"f: line 8 is used in part: its median_decode_latency lies outside its samples, so it counts as one sample",
 		"f: line 9 is left out: it is not one whole JSON object",
-		"f: left out 1 row of an unknown tool, as only those of bench_one_batch are read",
-		"f: left out 1 row of bench_one_batch_server, as only those of bench_one_batch are read",
-		"f: left out 2 rows of bench_serving, as only those of bench_one_batch are read",
+		"f: line 10 is left out: it has neither an output_throughput nor a median latency",
+		"f: line 11 is left out: its format tacho-bench-serving/2 needs a newer tacho, as this one reads tacho-bench-serving/1",
+		"f: left out 1 row of an unknown tool",
 	})
 }
 

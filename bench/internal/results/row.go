@@ -7,34 +7,12 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/gonum/floats"
 
 	"tacho/bench/internal/stats"
 )
-
-// A Shape names a case.
-type Shape struct{ Batch, Input, Output int }
-
-func (s Shape) String() string {
-	return fmt.Sprintf("batch %d, input %d, output %d", s.Batch, s.Input, s.Output)
-}
-
-func (s Shape) compare(t Shape) int {
-	return cmp.Or(cmp.Compare(s.Batch, t.Batch), cmp.Compare(s.Input, t.Input), cmp.Compare(s.Output, t.Output))
-}
-
-// A Stage is a part of a case that has a time.
-type Stage int
-
-// The time of Decode is that of one step, and Total is the prefill and every step.
-const (
-	Prefill Stage = iota
-	Decode
-	Total
-)
-
-func (s Stage) String() string { return [...]string{"prefill", "decode", "total"}[s] }
 
 // A Timing is what was measured of a stage. Times are in seconds, and what is not known is zero.
 type Timing struct {
@@ -76,16 +54,33 @@ type Op struct {
 // A Case is what was measured of one shape.
 type Case struct {
 	Shape
-	Timings   [Total + 1]Timing
+	Timings   [Stages]Timing
+	Requests  Requests
+	Failed    int         // requests, in all its rows
 	Steps     [][]float64 // the decode steps of each repeat
 	Ceilings  Rates
 	throttled []string
 	settings  settings
 }
 
+// Flaw says why the figures are not those of a whole run, or is "" if they are.
+func (c *Case) Flaw() string {
+	var flaws []string
+	if c.Setting("partial") != "" {
+		flaws = append(flaws, "cut short")
+	}
+	if c.Failed > 0 {
+		flaws = append(flaws, Count(c.Failed, "request")+" failed")
+	} else if c.Setting("requests") == "0" {
+		flaws = append(flaws, "no request succeeded")
+	}
+	return strings.Join(flaws, ", and ")
+}
+
 // A row is the case of one line.
 type row struct {
 	Case
+	tool   Tool
 	name   string
 	idle   []string // kernel files that had no launch
 	line   int
@@ -93,26 +88,37 @@ type row struct {
 	unused []string // why some keys were passed over
 }
 
-func newRow(o object, line int) (*row, error) {
-	r := &row{name: cmp.Or(scalar(o["run_name"]), "default"), line: line, object: o}
+func newRow(tool Tool, o object, line int) (*row, error) {
+	r := &row{tool: tool, name: cmp.Or(scalar(o["run_name"]), "default"), line: line, object: o}
 	defer func() { r.object = nil }()
+	return r, [Tools]func() error{r.readBench, r.readServerBatch, r.readServing}[tool]()
+}
+
+func (r *row) readSizes() error {
 	sizes := []*int{&r.Batch, &r.Input, &r.Output}
 	for i, key := range []string{"batch_size", "input_len", "output_len"} {
 		var n float64
-		if json.Unmarshal(o[key], &n) != nil || n < 1 || n > math.MaxInt32 || n != math.Trunc(n) {
-			return nil, fmt.Errorf("its %s is not a whole number above 0", key)
+		if json.Unmarshal(r.object[key], &n) != nil || n < 1 || n > math.MaxInt32 || n != math.Trunc(n) {
+			return fmt.Errorf("its %s is not a whole number above 0", key)
 		}
 		*sizes[i] = int(n)
 	}
+	return nil
+}
+
+func (r *row) readBench() error {
+	if err := r.readSizes(); err != nil {
+		return err
+	}
 	r.readTimes()
 	if r.Timings[Prefill].Latency == 0 && r.Timings[Decode].Latency == 0 {
-		return nil, errors.New("neither prefill_latency nor median_decode_latency is a time in seconds")
+		return errors.New("neither prefill_latency nor median_decode_latency is a time in seconds")
 	}
 	r.Ceilings = optional(r, "ceilings", func(c Rates) bool { return isAmount(c.GBPerS) && isAmount(c.FLOPPerS) })
 	r.readCosts(Prefill)
 	r.readCosts(Decode)
 	r.readSettings()
-	return r, nil
+	return nil
 }
 
 // optional returns the value of a key, or zero if the row lacks it or it is not valid.
@@ -127,6 +133,8 @@ func optional[T any](r *row, key string, valid func(T) bool) (v T) {
 // The bounds keep every quotient of these figures finite.
 func isTime(v float64) bool   { return v > 1e-12 && v < 1e12 }
 func isAmount(v float64) bool { return v == 0 || v > 1e-30 && v < 1e30 }
+
+func isCount(n int) bool { return n >= 0 && n <= math.MaxInt32 }
 
 func all[T any](valid func(T) bool) func([]T) bool {
 	return func(values []T) bool { return !slices.ContainsFunc(values, func(v T) bool { return !valid(v) }) }
@@ -162,9 +170,17 @@ func (r *row) timing(key string, samples []float64, tokens float64) Timing {
 		samples = nil
 	}
 	if len(samples) == 0 {
-		samples = []float64{latency}
+		return once(latency, tokens)
 	}
 	return Timing{Latency: latency, Samples: samples, Tokens: tokens}
+}
+
+// once returns a Timing of one sample, or of none for zero.
+func once(latency, tokens float64) Timing {
+	if latency == 0 {
+		return Timing{}
+	}
+	return Timing{Latency: latency, Samples: []float64{latency}, Tokens: tokens}
 }
 
 func (r *row) readCosts(s Stage) {

@@ -9,10 +9,11 @@ import (
 	"tacho/bench/internal/stats"
 )
 
-// A Run is the rows of a file that share a name and their settings.
+// A Run is the rows of a file that share a tool, a name and their settings.
 type Run struct {
+	Tool Tool
 	Path string
-	// Label is the run's name, with #1, #2 and so on if the file has several of that name.
+	// Label is the run's name, with #1, #2 and so on if the file has several of that tool and name.
 	Label string
 	// Cases are sorted by shape. Rows that repeat a shape are pooled in one.
 	Cases   []*Case
@@ -34,21 +35,26 @@ func gather(path string, rows []*row) (runs []*Run) {
 	for _, r := range rows {
 		s := last(sweeps, func(s *Run) bool { return s.rows[0].sameRun(r) })
 		if s == nil || s.byShape[r.Shape] != nil {
-			s = &Run{Path: path, Label: r.name, name: r.name, byShape: map[Shape][]*row{}}
+			s = &Run{Tool: r.tool, Path: path, Label: r.name, name: r.name, byShape: map[Shape][]*row{}}
 			sweeps = append(sweeps, s)
 		}
 		s.add(r)
 	}
-	named := map[string][]*Run{}
+	type family struct {
+		Tool
+		name string
+	}
+	named := map[family][]*Run{}
 	for _, s := range sweeps {
-		if r := last(named[s.name], s.agrees); r != nil {
+		f := family{s.Tool, s.name}
+		if r := last(named[f], s.agrees); r != nil {
 			r.add(s.rows...)
 		} else {
-			runs, named[s.name] = append(runs, s), append(named[s.name], s)
+			runs, named[f] = append(runs, s), append(named[f], s)
 		}
 	}
 	for _, r := range runs {
-		if rivals := named[r.name]; len(rivals) > 1 {
+		if rivals := named[family{r.Tool, r.name}]; len(rivals) > 1 {
 			r.Label = fmt.Sprintf("%s#%d", r.name, slices.Index(rivals, r)+1)
 		}
 		r.pool()
@@ -66,7 +72,9 @@ func last(runs []*Run, fits func(*Run) bool) *Run {
 	return nil
 }
 
-func (r *row) sameRun(o *row) bool { return r.name == o.name && r.settings.agree(o.settings, RunWide) }
+func (r *row) sameRun(o *row) bool {
+	return r.tool == o.tool && r.name == o.name && r.settings.agree(o.settings, RunWide)
+}
 
 func (r *Run) agrees(o *Run) bool {
 	return r.rows[0].sameRun(o.rows[0]) && !slices.ContainsFunc(r.rows, func(a *row) bool {
@@ -82,26 +90,30 @@ func (r *Run) pool() {
 	slices.SortFunc(r.Cases, func(a, b *Case) int { return a.compare(b.Shape) })
 }
 
+// medianOf leaves out the rows whose figure is not known.
+func medianOf(rows []*row, of func(*row) float64) float64 {
+	var known []float64
+	for _, r := range rows {
+		if v := of(r); v > 0 {
+			known = append(known, v)
+		}
+	}
+	if len(known) == 0 {
+		return 0
+	}
+	return stats.Median(known)
+}
+
 // pooled joins the samples of rows, and takes the median of their figures and the last breakdown.
 func pooled(rows []*row) *Case {
-	median := func(of func(*row) float64) float64 {
-		var known []float64
-		for _, r := range rows {
-			if v := of(r); v > 0 {
-				known = append(known, v)
-			}
-		}
-		if len(known) == 0 {
-			return 0
-		}
-		return stats.Median(known)
-	}
+	median := func(of func(*row) float64) float64 { return medianOf(rows, of) }
 	rates := func(of func(*row) Rates) Rates {
 		return Rates{median(func(r *row) float64 { return of(r).GBPerS }), median(func(r *row) float64 { return of(r).FLOPPerS })}
 	}
 	c := &Case{Shape: rows[0].Shape, settings: rows[len(rows)-1].settings, Ceilings: rates(func(r *row) Rates { return r.Ceilings })}
+	c.Requests = pooledRequests(rows)
 	for _, r := range rows {
-		c.Steps, c.throttled = append(c.Steps, r.Steps...), append(c.throttled, r.throttled...)
+		c.Steps, c.throttled, c.Failed = append(c.Steps, r.Steps...), append(c.throttled, r.throttled...), c.Failed+r.Failed
 	}
 	for s := range c.Timings {
 		t := Timing{
@@ -141,13 +153,21 @@ func (r *Run) Lines() string {
 }
 
 // Simulated reports whether the times are the simulator's.
-func (r *Run) Simulated() bool { return r.Cases[0].Setting("simulated") != "" }
+func (r *Run) Simulated() bool {
+	return cmp.Or(r.Cases[0].Setting("simulated"), r.Cases[0].Setting("server.simulated")) != ""
+}
+
+// Flawed returns the cases that have a [Case.Flaw].
+func (r *Run) Flawed() []*Case {
+	return slices.DeleteFunc(slices.Clone(r.Cases), func(c *Case) bool { return c.Flaw() == "" })
+}
 
 // Summary says what ran on what, or is "" for rows that do not record it.
 func (r *Run) Summary() string {
 	var parts []string
-	for _, key := range []string{"model", "dtype", "quantization", "device", "device_name"} {
-		if value := r.Cases[0].Setting(key); value != "" {
+	c := r.Cases[0]
+	for _, key := range []string{"backend", "model", "model_path", "dtype", "quantization", "device", "device_name"} {
+		if value := cmp.Or(c.Setting(key), c.Setting("server."+key)); value != "" && !slices.Contains(parts, value) {
 			parts = append(parts, value)
 		}
 	}
@@ -168,6 +188,9 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 	slices.Sort(throttled)
 	first := r.Cases[0]
 	add(r.Simulated(), "Simulated: the times are the simulator's, and no GPU figure.")
+	for _, c := range r.Flawed() {
+		add(true, fmt.Sprintf("Incomplete at %v: %s.", c.Shape, c.Flaw()))
+	}
 	add(first.Setting("profiler_attached") != "", "Timed with a profiler attached, which slows what it watches.")
 	add(first.Setting("synthetic_kv") != "", "Decode was timed over a made-up KV cache, with no prefill.")
 	for _, row := range r.rows {

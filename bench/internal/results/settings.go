@@ -20,16 +20,19 @@ type settings map[string]string
 
 var (
 	// Any other key with a scalar value is a setting, known or not.
-	notSetting = regexp.MustCompile(`^(run_name|batch_size|input_len|output_len|output_tokens|format|time|repeat)$|` +
+	notSetting = regexp.MustCompile(`^(run_name|batch_size|input_len|output_len|output_tokens|format|time|repeat|tag|dataset_name|request_rate)$|` +
 		`(^|_)(latency|throughput|per_s|floor|spread|samples|ms|seconds|duration|timestamp)$`)
 	// A fraction that is named for a stage was measured too.
 	ofStage = regexp.MustCompile(`(^|_)(prefill|decode)_`)
 	// These hold for a whole sweep, and are listed first, in this order. The rest may depend on the shape.
-	runWide = strings.Fields(`simulated device device_name gpu.name gpu.driver gpu.power_limit_w model model_config model_overrides
+	runWide = strings.Fields(`simulated backend device device_name gpu.name gpu.driver gpu.power_limit_w model model_config model_overrides
 		load_format dtype kv_cache_dtype quantization synthetic_kv profiler_attached threads tp_size page_size chunked_prefill_size
 		dependent_launch prompt_filename random_seed build.version build.commit build.go build.binary_sha256`)
 	// These drift by themselves, so they are shown but set no run apart.
-	drifting = []string{"max_total_num_tokens", "gpu.sm_clock_mhz", "gpu.memory_clock_mhz"}
+	drifting = []string{
+		"max_total_num_tokens", "gpu.sm_clock_mhz", "gpu.memory_clock_mhz",
+		"max_req_input_len", "total_input_tokens", "total_output_tokens",
+	}
 
 	hash = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{28,}\b`)
 )
@@ -118,10 +121,15 @@ func (r *row) readGPU(readings []object) {
 
 // RunWide reports whether a setting is sure to be the same in all cases of a run.
 func RunWide(key string) bool {
-	return slices.Contains(runWide, key) || strings.HasPrefix(key, "kernel_files.")
+	return slices.Contains(runWide, key) || strings.HasPrefix(key, "kernel_files.") || OfServer(key) && isFixed(key)
 }
 
-func isFixed(key string) bool { return !slices.Contains(drifting, key) }
+// OfServer reports whether a setting is one that a server gave of itself.
+func OfServer(key string) bool { return strings.HasPrefix(key, "server.") }
+
+func isFixed(key string) bool {
+	return !slices.ContainsFunc(drifting, func(name string) bool { return key == name || strings.HasSuffix(key, "."+name) })
+}
 
 // agree reports whether s and t are the same in the keys that count.
 func (s settings) agree(t settings, counts func(string) bool) bool {

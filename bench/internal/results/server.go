@@ -1,0 +1,79 @@
+package results
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// readServerBatch reads a row of bench-server. After its first token the last prompt has a step for each other.
+func (r *row) readServerBatch() error {
+	r.readServerSettings()
+	if err := r.readSizes(); err != nil {
+		return err
+	}
+	r.Failed = optional(r, "failed", isCount)
+	batch := float64(r.Batch)
+	first := r.timing("last_ttft", nil, batch*float64(r.Input))
+	total := r.timing("latency", nil, batch*float64(r.Input+r.Output))
+	r.Timings[Prefill], r.Timings[Total] = first, total
+	if step := (total.Latency - first.Latency) / float64(r.Output-1); first.Latency > 0 && isTime(step) {
+		r.Timings[Decode] = once(step, batch)
+	}
+	if total.Latency == 0 && r.Flaw() == "" {
+		return errors.New("its latency is not a time in seconds")
+	}
+	return nil
+}
+
+var (
+	// Most numbers in a client's row were measured, so only these are settings.
+	clientNumbers = strings.Fields(`seed random_seed temperature num_prompts sharegpt_output_len`)
+	// These are of one launch or one moment of a server. Its internal_states also repeat its flags.
+	ofTheMoment = regexp.MustCompile(`^(internal_states|status|host|pid|load|random_seed|memory_usage|step_time_dict)$|` +
+		`(^|_)(port|ports|addr|uptime|time|timestamp|throughput|accept_length)$`)
+	// SGLang saves its server's keys.
+	secret = regexp.MustCompile(`(^|_)(key|secret|password)$|(^|(hf|api|auth|access)_)token$`)
+)
+
+// readServerSettings reads the settings of a client, and those of its server as "server.NAME".
+func (r *row) readServerSettings() {
+	r.settings = settings{}
+	for key, raw := range r.object {
+		isWord := raw[0] == '"' || string(raw) == "true"
+		if slices.Contains(clientNumbers, key) || isWord && !notSetting.MatchString(key) && !secret.MatchString(key) {
+			r.settings.set(key, scalar(raw))
+		}
+	}
+	r.settings.setNested("build", r.object["build"])
+	r.settings.setNested("server", r.object["server_info"])
+}
+
+// setNested sets a scalar or a list of them, or else each within an object. Of a list of objects,
+// such as a router's workers, the first stands for all.
+func (s settings) setNested(key string, raw json.RawMessage) {
+	var fields object
+	var list []json.RawMessage
+	switch {
+	case strings.Count(key, ".") > 3:
+	case json.Unmarshal(raw, &fields) == nil:
+		for name, value := range fields {
+			if !ofTheMoment.MatchString(name) && !secret.MatchString(name) {
+				s.setNested(key+"."+name, value)
+			}
+		}
+	case json.Unmarshal(raw, &list) != nil:
+		s.set(key, scalar(raw))
+	case len(list) > 0 && list[0][0] == '{':
+		s.setNested(key, list[0])
+	default:
+		var items []string
+		for _, item := range list {
+			items = append(items, cmp.Or(scalar(item), Printable(string(item))))
+		}
+		s.set(key, strings.Join(items, ", "))
+	}
+}
