@@ -80,12 +80,13 @@ func (c *Case) Flaw() string {
 // A row is the case of one line.
 type row struct {
 	Case
-	tool   Tool
-	name   string
-	idle   []string // kernel files that had no launch
-	line   int
-	object object   // only while it is being read
-	unused []string // why some keys were passed over
+	tool        Tool
+	name        string
+	clientBound bool     // the client, and not the server, set the pace
+	idle        []string // kernel files that had no launch
+	line        int
+	object      object   // only while it is being read
+	unused      []string // why some keys were passed over
 }
 
 func newRow(tool Tool, o object, line int) (*row, error) {

@@ -30,8 +30,10 @@ func (r *row) readServerBatch() error {
 }
 
 var (
-	// Most numbers in a client's row were measured, so only these are settings.
-	clientNumbers = strings.Fields(`seed random_seed temperature num_prompts sharegpt_output_len`)
+	// Most numbers and lists in a client's row were measured, so only these are settings.
+	clientFlags = strings.Fields(`seed temperature sharegpt_output_len warmup_requests lora_name build`)
+	// Any string or true is one, but for these.
+	outcomes = strings.Fields(`partial_reason client_bound profile_dir vision_tokens_source`)
 	// These are of one launch or one moment of a server. Its internal_states also repeat its flags.
 	ofTheMoment = regexp.MustCompile(`^(internal_states|status|host|pid|load|random_seed|memory_usage|step_time_dict)$|` +
 		`(^|_)(port|ports|addr|uptime|time|timestamp|throughput|accept_length)$`)
@@ -44,11 +46,14 @@ func (r *row) readServerSettings() {
 	r.settings = settings{}
 	for key, raw := range r.object {
 		isWord := raw[0] == '"' || string(raw) == "true"
-		if slices.Contains(clientNumbers, key) || isWord && !notSetting.MatchString(key) && !secret.MatchString(key) {
-			r.settings.set(key, scalar(raw))
+		if slices.Contains(clientFlags, key) || isWord && !slices.Contains(outcomes, key) && !notSetting.MatchString(key) && !secret.MatchString(key) {
+			r.settings.setNested(key, raw)
 		}
 	}
-	r.settings.setNested("build", r.object["build"])
+	if scalar(r.object["profile_dir"]) != "" { // whose name is new each time
+		r.settings.set("profiler_attached", "true")
+	}
+	r.clientBound = scalar(r.object["client_bound"]) != ""
 	r.settings.setNested("server", r.object["server_info"])
 }
 

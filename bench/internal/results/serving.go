@@ -132,6 +132,7 @@ func (r *row) readDetails() {
 		r.unused = append(r.unused, "its output_lens, ttfts and itls differ in length")
 		return
 	}
+	wholes := optional(r, "e2e_latencies", func(times []float64) bool { return len(times) == len(lengths) && all(isAmount)(times) })
 	add := func(m Metric, times ...float64) {
 		r.Requests.Distributions[m].values = append(r.Requests.Distributions[m].values, times...)
 	}
@@ -140,6 +141,9 @@ func (r *row) readDetails() {
 			continue
 		}
 		rest := floats.Sum(itls[i])
+		if wholes != nil { // which SGLang does not save
+			rest = wholes[i] - ttfts[i]
+		}
 		add(TTFT, ttfts[i])
 		add(ITL, itls[i]...)
 		add(E2E, ttfts[i]+rest)

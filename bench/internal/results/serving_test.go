@@ -26,6 +26,8 @@ func TestServingRowsMakeRuns(t *testing.T) {
 		"lengths":      {[]string{load(`"dataset_name": "random"`), load(`"dataset_name": "<b>"`)}, "default: ?b?, rate inf x1 | random 9/7, rate inf x1"},
 		"tags":         {[]string{load(`"tag": "a"`), load(`"tag": "b"`)}, "a: sharegpt, rate inf x1; b: sharegpt, rate inf x1"},
 		"measurements": {[]string{load(`"peak": 1, "lag": 0.1, "total_output_tokens": 3`), load(`"peak": 2, "lag": 0.2, "total_output_tokens": 4`)}, "default: sharegpt, rate inf x2"},
+		"outcomes":     {[]string{load(`"client_bound": true, "profile_dir": "a"`), load(`"client_bound": false, "profile_dir": "b"`)}, "default: sharegpt, rate inf x2"},
+		"adapters":     {[]string{load(`"lora_name": ["a"]`), load(`"lora_name": ["b"]`)}, "default#1: sharegpt, rate inf x1; default#2: sharegpt, rate inf x1"},
 		"prompts":      {[]string{load(plain), load(`"completed": 3`)}, "default#1: sharegpt, rate inf x1; default#2: sharegpt, rate inf x1"},
 		"partial":      {[]string{load(`"partial": true`), load(`"partial": false`)}, "default#1: sharegpt, rate inf x1; default#2: sharegpt, rate inf x1"},
 		"restarts": {[]string{
@@ -58,6 +60,17 @@ func TestDetailsLeaveOutFailures(t *testing.T) {
 	for m, want := range [Metrics][]float64{TTFT: {1, 3, 1, 3}, TPOT: {4, 4}, ITL: {2, 6, 2, 6}, E2E: {9, 3, 9, 3}} {
 		same(t, c.Requests.Distributions[m].values, want)
 	}
+}
+
+func TestKeysThatTachoAdds(t *testing.T) {
+	r := read(t, load(`"output_lens": [3, 0, 0], "ttfts": [1, 0, 0], "itls": [[2], [], []], "e2e_latencies": [5, 0, 0], "completed": 1, `+
+		`"failed": 1, "partial": true, "client_bound": true, "profile_dir": "traces/1"`)).Runs[0]
+	same(t, r.Cases[0].Requests.Distributions[TPOT].values, []float64{2})
+	same(t, r.Caveats(Printable), []string{
+		"Incomplete at sharegpt, rate inf: cut short, and 1 request failed.",
+		"Timed with a profiler attached, which slows what it watches.",
+		"The client was the bottleneck at sharegpt, rate inf, so the server may be faster than it seems.",
+	})
 }
 
 func TestARowWithoutDetailsLeavesPercentiles(t *testing.T) {
