@@ -30,6 +30,7 @@ type engineFlags struct {
 	gpu              gpuFlags
 	options          engine.Options
 	kernelFiles      []string
+	suit             func(kernels.Info) // if set, it adapts the options to the device
 
 	whyNoGPU error // when the CPU is the default
 }

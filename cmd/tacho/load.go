@@ -61,6 +61,9 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 	if err := m.loadKernelFiles(dev); err != nil {
 		return errors.Join(err, dev.Close())
 	}
+	if m.suit != nil {
+		m.suit(dev.Info())
+	}
 	start := time.Now()
 	return m.runOn(ctx, dev, m.options, func(e *engine.Engine) error {
 		info := e.Device()

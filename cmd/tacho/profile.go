@@ -61,11 +61,15 @@ func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
 	}
 	o.HostWork, o.DeviceWork, o.Shapes, o.Prefix = has("CPU"), has("GPU"), p.shapes, p.prefix
 	if !strings.HasPrefix(p.prefix, "/") {
-		dir := cmp.Or(os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp")
-		err = path(&dir).Set(dir)
+		var dir string
+		dir, err = defaultTraceDir()
 		o.Prefix = strings.TrimSuffix(dir, "/") + "/" + p.prefix
 	}
 	return o, err
+}
+
+func defaultTraceDir() (string, error) {
+	return path(nil).parse(cmp.Or(os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp"))
 }
 
 // printCommands shows how to run this command line under nsys, and one op of it under ncu.

@@ -44,6 +44,9 @@ func (s *Stream) Add(id int32) string {
 	return s.take()
 }
 
+// Held returns the whole characters that are held back, as they will be unless a bad byte follows.
+func (s *Stream) Held() string { return string(s.run) }
+
 // Flush returns the text still held back. Call it after the last token.
 func (s *Stream) Flush() string {
 	if s.decoder.byteLevel && len(s.partial) > 0 {

@@ -5,11 +5,14 @@
 package trace
 
 import (
+	"bufio"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	"tacho/kernels"
@@ -22,6 +25,9 @@ type Step struct {
 
 	Batch []kernels.Extent
 	Spans []kernels.Span // which count from Packed
+
+	Number int              // if positive, it replaces the step's place in its Capture
+	Memory map[string]int64 // bytes by their use, as the step ended; each is a counter of the trace
 }
 
 // A Capture is some steps, and what to write of them.
@@ -30,6 +36,7 @@ type Capture struct {
 	First  int    // the number of the first step
 	Steps  []Step
 	Device kernels.Info
+	Rank   string // if set, such as TP00, it labels each process as in a merged trace
 
 	HostWork, DeviceWork bool
 	Shapes               bool // of each operand, beside the op's own sizes
@@ -43,33 +50,51 @@ type event struct {
 	Phase    string         `json:"ph"`
 	Category string         `json:"cat,omitempty"`
 	Name     string         `json:"name"`
-	PID      int            `json:"pid"`
+	PID      any            `json:"pid"`
 	TID      int            `json:"tid"`
 	Start    float64        `json:"ts"` // microseconds
 	Duration float64        `json:"dur"`
 	Args     map[string]any `json:"args,omitempty"`
 }
 
-// events gathers those of a trace that starts at origin.
+// events writes those of a trace that starts at origin as they come, since a long one has millions.
 type events struct {
-	origin time.Time
-	all    []event
+	*bufio.Writer // which keeps its first error
+	origin        time.Time
+	rank          string
+	count         int
+	err           error
+}
+
+func (e *events) add(t track, ev event) {
+	if ev.PID, ev.TID = t.pid, t.tid; e.rank != "" {
+		ev.PID = fmt.Sprintf("[%s] %d", e.rank, t.pid)
+	}
+	if e.count++; e.count > 1 {
+		fmt.Fprint(e, ",")
+	}
+	text, err := json.Marshal(ev)
+	e.err = cmp.Or(e.err, err)
+	fmt.Fprintf(e, "%s", text)
 }
 
 func (e *events) name(t track, process, thread string) {
 	for kind, name := range [...]string{process, thread} {
-		e.all = append(e.all, event{Phase: "M", Name: [...]string{"process_name", "thread_name"}[kind], PID: t.pid, TID: t.tid, Args: map[string]any{"name": name}})
+		e.add(t, event{Phase: "M", Name: [...]string{"process_name", "thread_name"}[kind], Args: map[string]any{"name": name}})
 	}
 }
 
+func micros(d time.Duration) float64 { return float64(d) / 1e3 }
+
 func (e *events) span(t track, category, name string, from, to time.Time, args map[string]any) {
-	micros := func(d time.Duration) float64 { return float64(d) / 1e3 }
-	e.all = append(e.all, event{"X", category, name, t.pid, t.tid, micros(from.Sub(e.origin)), micros(to.Sub(from)), args})
+	e.add(t, event{Phase: "X", Category: category, Name: name, Start: micros(from.Sub(e.origin)), Duration: micros(to.Sub(from)), Args: args})
 }
 
 // Write writes a Capture of at least one step, gzipped.
 func (c Capture) Write(w io.Writer) error {
-	e := &events{origin: c.Steps[0].Began}
+	zipped := gzip.NewWriter(w)
+	e := &events{Writer: bufio.NewWriter(zipped), origin: c.Steps[0].Began, rank: c.Rank}
+	fmt.Fprintf(e, `{"displayTimeUnit":"ms","simulated":%t,"traceEvents":[`, c.Device.Simulated)
 	if c.HostWork {
 		c.addHost(e)
 	}
@@ -81,9 +106,13 @@ func (c Capture) Write(w io.Writer) error {
 			c.addDevice(e, step)
 		}
 	}
-	zipped := gzip.NewWriter(w)
-	err := json.NewEncoder(zipped).Encode(map[string]any{"traceEvents": e.all, "displayTimeUnit": "ms", "simulated": c.Device.Simulated})
-	return errors.Join(err, zipped.Close())
+	for _, step := range c.Steps {
+		for _, use := range slices.Sorted(maps.Keys(step.Memory)) {
+			e.add(hostTrack, event{Phase: "C", Category: "memory", Name: use, Start: micros(step.Ended.Sub(e.origin)), Args: map[string]any{"bytes": step.Memory[use]}})
+		}
+	}
+	fmt.Fprintln(e, "]}")
+	return cmp.Or(e.err, e.Flush(), zipped.Close())
 }
 
 func (c Capture) addHost(e *events) {
@@ -94,7 +123,7 @@ func (c Capture) addHost(e *events) {
 		for _, extent := range s.Batch {
 			tokens += extent.New
 		}
-		e.span(hostTrack, "user_annotation", fmt.Sprint("step ", c.First+i), s.Began, s.Ended, map[string]any{"sequences": len(s.Batch), "tokens": tokens})
+		e.span(hostTrack, "user_annotation", fmt.Sprint("step ", cmp.Or(s.Number, c.First+i)), s.Began, s.Ended, map[string]any{"sequences": len(s.Batch), "tokens": tokens})
 		e.span(hostTrack, "cpu_op", "schedule", s.Began, s.Packed, nil)
 		e.span(hostTrack, "cpu_op", "launch", s.Packed, s.Launched, nil)
 		e.span(hostTrack, "cpu_op", "wait", s.Launched, s.Finished, nil)

@@ -1,0 +1,115 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"unicode/utf8"
+
+	"tacho/engine"
+)
+
+// completionsBody is that of /v1/completions.
+type completionsBody struct {
+	openAIBody
+	Prompt prompts  `json:"prompt"`
+	Top    *integer `json:"logprobs"`
+	Echo   bool     `json:"echo"`
+	Suffix wish     `json:"suffix"`
+}
+
+func (s *service) completions(w http.ResponseWriter, r *http.Request) error {
+	o, b := s.newOrder(), &completionsBody{}
+	if err := readBody(r, b); err != nil {
+		return err
+	}
+	f, err := b.begin(o)
+	if err := cmp.Or(err, b.check(s)); err != nil {
+		return err
+	}
+	var all []completion
+	err = o.addEach(b.Prompt.len(), func(i int) error {
+		prompt, err := s.tokensOf(b.Prompt, i)
+		if err != nil {
+			return err
+		}
+		c, scoreFrom := completion{service: s}, len(prompt)
+		if b.Echo && b.Prompt.ids != nil {
+			c.echo, scoreFrom = new(s.Tokenizer.Decode(prompt)), 0
+		} else if b.Echo {
+			c.echo, scoreFrom = &b.Prompt.texts[i], 0
+		}
+		if b.Top != nil {
+			b.scores = scoresFrom(scoreFrom, prompt, *b.Top)
+		}
+		samples, err := o.add(prompt, &b.params, defaults{s.Sampling, 16})
+		for range samples {
+			all = append(all, c)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	f.wholeObject, f.partObject = "text_completion", "text_completion"
+	f.choices = func(c chunk) []choice { return []choice{all[c.index].choice(c)} }
+	return o.fill(r.Context(), w, f)
+}
+
+func (b *completionsBody) check(s *service) error {
+	switch {
+	case b.Prompt.len() == 0:
+		return errors.New("prompt is required: a string or a list of ids, or a list of either")
+	case b.Echo && s.Tokenizer == nil:
+		return errNoTokenizer("echo")
+	}
+	return cmp.Or(lacks("filling in the middle", map[string]wish{"suffix": b.Suffix}), within("logprobs", or(b.Top, 0), 0, engine.MaxTop))
+}
+
+// A completion words the chunks of one output.
+type completion struct {
+	*service
+	echo   *string // the prompt's text, if the reply starts with it
+	offset int     // the characters of all tokens scored so far
+}
+
+type completionScores struct {
+	Tokens   []string             `json:"tokens"`
+	LogProbs []*float32           `json:"token_logprobs"`
+	Top      []map[string]float32 `json:"top_logprobs"`
+	Offsets  []int                `json:"text_offset"`
+}
+
+func (p *completion) choice(c chunk) choice {
+	choice, echoes := choiceOf(c), p.echo != nil && c.first()
+	if choice.Text = &c.delta; echoes {
+		choice.Text = new(*p.echo + c.delta)
+	}
+	if c.Scores == nil {
+		return choice
+	}
+	l := &completionScores{[]string{}, []*float32{}, []map[string]float32{}, []int{}}
+	if echoes {
+		p.addToken(l, c.Prompt[0], nil, nil)
+		p.addScores(l, c.PromptScores)
+	}
+	p.addScores(l, c.OutputScores[c.from:c.taken])
+	choice.LogProbs = l
+	return choice
+}
+
+func (p *completion) addScores(l *completionScores, scores []engine.Score) {
+	for _, score := range scores {
+		top := map[string]float32{}
+		for i := len(score.Top) - 1; i >= 0; i-- { // of tokens with one text, the likeliest stays
+			top[p.tokenText(score.Top[i].Token)] = logProb(score.Top[i])
+		}
+		p.addToken(l, score.Token, new(logProb(score)), top)
+	}
+}
+
+func (p *completion) addToken(l *completionScores, id int32, logProb *float32, top map[string]float32) {
+	token := p.tokenText(id)
+	l.Tokens, l.LogProbs, l.Top, l.Offsets = append(l.Tokens, token), append(l.LogProbs, logProb), append(l.Top, top), append(l.Offsets, p.offset)
+	p.offset += utf8.RuneCountInString(token)
+}

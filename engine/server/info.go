@@ -1,0 +1,117 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+
+	"tacho/engine"
+	"tacho/engine/server/internal/runner"
+)
+
+func (s *service) health(w http.ResponseWriter, _ *http.Request) error {
+	err := s.runner.Health()
+	if err == nil {
+		w.WriteHeader(http.StatusOK)
+	}
+	return err
+}
+
+// healthGenerate runs a token through an idle Engine. A busy one shows its health by stepping.
+func (s *service) healthGenerate(w http.ResponseWriter, r *http.Request) error {
+	if load := s.runner.Stats(); load.Running+load.Waiting > 0 || s.runner.Health() != nil {
+		return s.health(w, r)
+	}
+	job, err := s.runner.Submit([]engine.Request{{Prompt: []int32{0}, NewTokens: 1}}, false)
+	if err != nil {
+		return s.health(w, r)
+	}
+	select {
+	case <-job.Changed():
+	case <-r.Context().Done():
+	}
+	var progress [1]runner.Progress
+	if job.Read(progress[:]); len(progress[0].Output) == 0 {
+		return runner.ErrUnavailable
+	}
+	return s.health(w, r)
+}
+
+func (s *service) flushCache(w http.ResponseWriter, _ *http.Request) error {
+	switch err := s.runner.Flush(); {
+	case errors.Is(err, runner.ErrUnavailable):
+		return err
+	case err != nil:
+		writeText(w, http.StatusBadRequest, fmt.Sprintf("The cache was not flushed: %v.\n", err))
+	default:
+		writeText(w, http.StatusOK, "Cache flushed.\n")
+	}
+	return nil
+}
+
+func (s *service) modelCard() object {
+	return object{
+		"id": s.Name, "object": "model", "created": s.started.Unix(), "owned_by": "sglang", "root": s.Name, "parent": nil,
+		"max_model_len": s.e.Budget.Context,
+	}
+}
+
+// models fails when the server is not well, since clients take a 200 to mean ready.
+func (s *service) models(w http.ResponseWriter, _ *http.Request) error {
+	err := s.runner.Health()
+	if err == nil {
+		writeJSON(w, http.StatusOK, object{"object": "list", "data": []object{s.modelCard()}})
+	}
+	return err
+}
+
+func (s *service) model(w http.ResponseWriter, r *http.Request) error {
+	if id := r.PathValue("id"); id != s.Name {
+		return failf(http.StatusNotFound, "there is no model %.100q; this server has %q", id, s.Name)
+	}
+	writeJSON(w, http.StatusOK, s.modelCard())
+	return nil
+}
+
+func (s *service) modelInfo(w http.ResponseWriter, _ *http.Request) error {
+	info := object{
+		"is_generation": true, "preferred_sampling_params": nil, "weight_version": s.WeightVersion,
+		"has_image_understanding": false, "has_audio_understanding": false,
+		"model_type": s.e.Config.Architecture, "architectures": []string{s.e.Config.Class()},
+		"model_path": s.ModelPath, "tokenizer_path": s.TokenizerPath,
+	}
+	writeJSON(w, http.StatusOK, info)
+	return nil
+}
+
+func (s *service) serverInfo(w http.ResponseWriter, _ *http.Request) error {
+	b, dev, info := s.e.Budget, s.device, object{}
+	gigabytes := func(bytes int64) float64 { return math.Round(float64(bytes)/(1<<30)*1e4) / 1e4 }
+	maps.Copy(info, s.Settings)
+	maps.Copy(info, object{
+		"status": "ready", "api_key": nil, "admin_api_key": nil,
+		"model_path": s.ModelPath, "tokenizer_path": s.TokenizerPath, "served_model_name": s.Name,
+		"device": dev.Name, "hardware": dev.Hardware, "threads": dev.Threads, "simulated": dev.Simulated,
+		"tp_size": 1, "dp_size": 1, "pp_size": 1, "ep_size": 1,
+		"context_length": b.Context, "chunked_prefill_size": b.PrefillRows, "max_running_requests": b.MaxSeqs,
+		"max_total_num_tokens": b.MaxTokens, "max_req_input_len": min(b.Context, b.MaxTokens-1),
+		"internal_states": []object{{
+			"memory_usage": object{
+				"weight": gigabytes(b.WeightBytes), "kvcache": gigabytes(int64(b.Pages*b.PageSize) * b.KVBytesPerToken), "graph": 0.0,
+				"token_capacity": b.MaxTokens,
+			},
+			"effective_max_running_requests_per_dp": b.MaxSeqs,
+			"last_gen_throughput":                   s.runner.Stats().Throughput,
+		}},
+	})
+	if s.APIKey != "" {
+		info["api_key"] = "[redacted]"
+	}
+	if s.runner.Health() != nil {
+		info["status"] = "unavailable"
+	}
+	writeJSON(w, http.StatusOK, info)
+	return nil
+}

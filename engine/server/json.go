@@ -1,0 +1,180 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type object = map[string]any
+
+// readBody fills a struct from a request's JSON, if it has any.
+func readBody(r *http.Request, into any) error {
+	tooLarge := failf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB; send the prompts in several requests", maxBody>>20)
+	if r.ContentLength > maxBody {
+		return tooLarge
+	}
+	body, err := io.ReadAll(r.Body)
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return tooLarge
+	} else if err != nil {
+		return fmt.Errorf("the body could not be read: %w", err)
+	}
+	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); len(body) == 0 {
+		return nil
+	}
+	return explainJSON(json.Unmarshal(body, into))
+}
+
+func explainJSON(err error) error {
+	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("the body is not JSON, which has no NaN or Infinity either: %w, at byte %d", err, e.Offset)
+	}
+	e, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	want := map[reflect.Kind]string{
+		reflect.Bool: "true or false", reflect.String: "a string", reflect.Float64: "a finite number",
+		reflect.Int: "a whole number", reflect.Int32: "a token id", reflect.Slice: "a list",
+	}[e.Type.Kind()]
+	field := e.Field[strings.LastIndexByte(e.Field, '.')+1:]
+	return fmt.Errorf("%s has a JSON %.40s where %s belongs", cmp.Or(field, "the body"), e.Value, cmp.Or(want, "an object"))
+}
+
+// An integer may also be written as 5.0 or "5", as Python's clients do.
+type integer int
+
+func (n *integer) UnmarshalJSON(data []byte) error {
+	text := strings.Trim(string(data), `"`)
+	if v, err := strconv.Atoi(text); err == nil {
+		*n = integer(v)
+	} else if v, err := strconv.ParseFloat(text, 64); err == nil && v == math.Trunc(v) && math.Abs(v) < 1<<53 {
+		*n = integer(v)
+	} else if string(data) != "null" {
+		return &json.UnmarshalTypeError{Value: "value " + string(data), Type: reflect.TypeFor[int]()}
+	}
+	return nil
+}
+
+// A tokenID is never null, which an int32 would read as 0.
+type tokenID int32
+
+func (id *tokenID) UnmarshalJSON(data []byte) error {
+	v, err := strconv.ParseInt(string(data), 10, 32)
+	if err != nil {
+		return &json.UnmarshalTypeError{Value: "value " + string(data), Type: reflect.TypeFor[int32]()}
+	}
+	*id = tokenID(v)
+	return nil
+}
+
+func int32s(ids []tokenID) []int32 {
+	all := make([]int32, len(ids))
+	for i, id := range ids {
+		all[i] = int32(id)
+	}
+	return all
+}
+
+// some is one value, or a list of them.
+type some[T any] struct {
+	all    []T
+	listed bool
+}
+
+func (s *some[T]) UnmarshalJSON(data []byte) error {
+	switch s.listed = data[0] == '['; {
+	case s.listed:
+		return json.Unmarshal(data, &s.all)
+	case string(data) == "null":
+		return nil
+	}
+	s.all = make([]T, 1)
+	return json.Unmarshal(data, &s.all[0])
+}
+
+// at returns the value for one prompt of several.
+func (s some[T]) at(i int) (v T) {
+	if len(s.all) > 0 {
+		v = s.all[min(i, len(s.all)-1)]
+	}
+	return v
+}
+
+// covers checks that a list has a value for each of n prompts.
+func (s some[T]) covers(name string, n int) error {
+	if s.listed && len(s.all) != n {
+		return fmt.Errorf("%s lists %d values for %d prompts; give one, or one for each", name, len(s.all), n)
+	}
+	return nil
+}
+
+// A wish is a field that asks for what tacho lacks. It is true unless its value asks for nothing.
+type wish bool
+
+func (w *wish) UnmarshalJSON(data []byte) error {
+	var v any
+	err := json.Unmarshal(data, &v)
+	*w = wish(!isNothing(v))
+	return err
+}
+
+func isNothing(v any) bool {
+	if list, ok := v.([]any); ok {
+		return !slices.ContainsFunc(list, func(item any) bool { return !isNothing(item) })
+	}
+	return v == nil || v == false || v == ""
+}
+
+// lacks refuses the first field, of those that ask for a feature, that was given.
+func lacks(feature string, fields map[string]wish) error {
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if fields[name] {
+			return fmt.Errorf("%s is not supported: tacho has no %s; drop it", name, feature)
+		}
+	}
+	return nil
+}
+
+// or returns what p points to, or the fallback for null.
+func or[T any](p *T, fallback T) T {
+	if p == nil {
+		return fallback
+	}
+	return *p
+}
+
+// appendJSON takes values that always encode.
+func appendJSON(b []byte, v any) []byte {
+	text, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return append(b, text...)
+}
+
+func writeJSON(w http.ResponseWriter, status int, v any) {
+	write(w, status, "application/json", appendJSON(nil, v))
+}
+
+func writeText(w http.ResponseWriter, status int, text string) {
+	write(w, status, "text/plain; charset=utf-8", []byte(text))
+}
+
+func write(w http.ResponseWriter, status int, contentType string, body []byte) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that has left cannot be told
+}

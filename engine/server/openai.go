@@ -1,0 +1,148 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// openAIBody is what the two /v1 routes that generate have in common.
+type openAIBody struct {
+	params
+	wishes
+	Model         string   `json:"model"`
+	ID            string   `json:"rid"`
+	MaxTokens     *integer `json:"max_tokens"`
+	MinTokens     integer  `json:"min_tokens"`
+	IncludeStop   bool     `json:"include_stop_str_in_output"`
+	Stream        bool     `json:"stream"`
+	StreamOptions struct {
+		Usage      bool `json:"include_usage"`
+		Continuous bool `json:"continuous_usage_stats"`
+	} `json:"stream_options"`
+
+	ResponseFormat struct{ Type string } `json:"response_format"`
+	GuidedJSON     wish                  `json:"guided_json"`
+	GuidedRegex    wish                  `json:"guided_regex"`
+	GuidedChoice   wish                  `json:"guided_choice"`
+	GuidedGrammar  wish                  `json:"guided_grammar"`
+	Structured     wish                  `json:"structured_outputs"`
+	BeamSearch     wish                  `json:"use_beam_search"`
+}
+
+// begin readies the body and its order for prompts, and returns the format of the reply, less its choices.
+func (b *openAIBody) begin(o *order) (*openAIFormat, error) {
+	b.maxTokens, b.minTokens, b.KeepStop = b.MaxTokens, b.MinTokens, b.KeepStop || b.IncludeStop
+	o.stream = b.Stream
+	id, err := idOr(b.ID)
+	return &openAIFormat{order: o, body: b, id: id}, cmp.Or(
+		err,
+		b.wishes.check(),
+		within("the length of model", integer(len(b.Model)), 0, maxNameBytes),
+		lacks("LoRA adapters", map[string]wish{
+			fmt.Sprintf("the adapter in the model %.100q", b.Model): wish(strings.Contains(b.Model, ":") && b.Model != o.Name),
+		}),
+		lacks("grammars or patterns", map[string]wish{
+			"response_format": wish(!slices.Contains([]string{"", "text"}, b.ResponseFormat.Type)), "structured_outputs": b.Structured,
+			"guided_json": b.GuidedJSON, "guided_regex": b.GuidedRegex, "guided_choice": b.GuidedChoice, "guided_grammar": b.GuidedGrammar,
+		}),
+		lacks("beam search", map[string]wish{"use_beam_search": b.BeamSearch}),
+	)
+}
+
+// An openAIFormat is that of either route, which says what its choices hold.
+type openAIFormat struct {
+	*order
+	body                    *openAIBody
+	id                      string
+	wholeObject, partObject string
+	// choices returns those of a chunk. In a stream each is an event of its own.
+	choices func(chunk) []choice
+}
+
+type envelope struct {
+	ID      string   `json:"id"`
+	Object  string   `json:"object"`
+	Created int64    `json:"created"`
+	Model   string   `json:"model"`
+	Choices []choice `json:"choices"`
+	Usage   *usage   `json:"usage"`
+}
+
+// A choice has one of Text, Message and Delta.
+type choice struct {
+	Index    int        `json:"index"`
+	Text     *string    `json:"text,omitempty"`
+	Message  *replyText `json:"message,omitempty"`
+	Delta    *replyText `json:"delta,omitempty"`
+	LogProbs any        `json:"logprobs"`
+	Finish   *string    `json:"finish_reason"`
+	Matched  any        `json:"matched_stop"`
+}
+
+type replyText struct {
+	Role    string `json:"role,omitempty"`
+	Content string `json:"content"`
+}
+
+func choiceOf(c chunk) choice {
+	if c.finish == nil {
+		return choice{Index: c.index}
+	}
+	return choice{Index: c.index, Finish: &c.finish.reason, Matched: c.finish.matched}
+}
+
+type usage struct {
+	Prompt     int `json:"prompt_tokens"`
+	Completion int `json:"completion_tokens"`
+	Total      int `json:"total_tokens"`
+	Details    struct {
+		Cached int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// usageOf counts a prompt once, however many of its samples are given.
+func usageOf(outputs ...*output) *usage {
+	u := &usage{}
+	for i, out := range outputs {
+		if u.Completion += out.taken; i == 0 || out.sample == 0 {
+			u.Prompt, u.Details.Cached = u.Prompt+len(out.Prompt), u.Details.Cached+out.Cached
+		}
+	}
+	u.Total = u.Prompt + u.Completion
+	return u
+}
+
+func (f *openAIFormat) envelope(object string, choices []choice, u *usage) envelope {
+	return envelope{f.id, object, f.arrived.Unix(), cmp.Or(f.body.Model, f.Name), choices, u}
+}
+
+func (f *openAIFormat) whole(chunks []chunk) []byte {
+	var all []choice
+	for _, c := range chunks {
+		all = append(all, f.choices(c)...)
+	}
+	return appendJSON(nil, f.envelope(f.wholeObject, all, usageOf(f.outputs...)))
+}
+
+func (f *openAIFormat) appendChunk(stream []byte, c chunk) []byte {
+	var u *usage
+	if f.body.StreamOptions.Continuous {
+		u = usageOf(c.output)
+	}
+	for one := range slices.Chunk(f.choices(c), 1) {
+		stream = appendEvent(stream, f.envelope(f.partObject, one, u))
+	}
+	return stream
+}
+
+func (f *openAIFormat) appendEnd(stream []byte, failed error) []byte {
+	switch {
+	case failed != nil:
+		return appendEvent(stream, object{"error": openAIError(failed)})
+	case f.body.StreamOptions.Usage:
+		return appendEvent(stream, f.envelope(f.partObject, []choice{}, usageOf(f.outputs...)))
+	}
+	return stream
+}

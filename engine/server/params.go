@@ -1,0 +1,174 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"tacho/engine"
+)
+
+// params are the settings of one prompt, under the names that all routes share.
+type params struct {
+	Temperature *float64           `json:"temperature"`
+	TopP        *float64           `json:"top_p"`
+	TopK        *integer           `json:"top_k"`
+	MinP        *float64           `json:"min_p"`
+	Frequency   float64            `json:"frequency_penalty"`
+	Presence    float64            `json:"presence_penalty"`
+	Repetition  *float64           `json:"repetition_penalty"`
+	Bias        map[string]float64 `json:"logit_bias"`
+	N           *integer           `json:"n"`
+	Seed        *integer           `json:"seed"`
+
+	Stop        some[string] `json:"stop"`
+	StopIDs     []tokenID    `json:"stop_token_ids"`
+	IgnoreEOS   bool         `json:"ignore_eos"`
+	KeepStop    bool         `json:"no_stop_trim"`
+	SkipSpecial *bool        `json:"skip_special_tokens"`
+	Interval    *integer     `json:"stream_interval"`
+
+	JSONSchema    wish `json:"json_schema"`
+	Regex         wish `json:"regex"`
+	EBNF          wish `json:"ebnf"`
+	StructuralTag wish `json:"structural_tag"`
+	StopRegex     wish `json:"stop_regex"`
+
+	// Each route has its own names for these.
+	maxTokens *integer
+	minTokens integer
+	scores    *engine.Scores // nil for none
+}
+
+// defaults are what a route does where a request does not say.
+type defaults struct {
+	engine.Sampling
+	maxTokens int // or as many as fit
+}
+
+func within[T integer | float64](name string, v, least, most T) error {
+	if v < least || v > most {
+		return fmt.Errorf("%s is %v, but must be from %v to %v", name, v, least, most)
+	}
+	return nil
+}
+
+func positive(name string, v, most float64) error {
+	if float32(v) <= 0 || v > most {
+		return fmt.Errorf("%s is %v, but must be above 0 and at most %v", name, v, most)
+	}
+	return nil
+}
+
+func (p *params) check() error {
+	return cmp.Or(
+		lacks("grammars or patterns", map[string]wish{
+			"json_schema": p.JSONSchema, "regex": p.Regex, "ebnf": p.EBNF, "structural_tag": p.StructuralTag, "stop_regex": p.StopRegex,
+		}),
+		within("temperature", or(p.Temperature, 0), 0, 1e6),
+		positive("top_p", or(p.TopP, 1), 1),
+		within("top_k", or(p.TopK, 0), -1, math.MaxInt32),
+		within("min_p", or(p.MinP, 0), 0, 1),
+		within("frequency_penalty", p.Frequency, -2, 2),
+		within("presence_penalty", p.Presence, -2, 2),
+		within("repetition_penalty", or(p.Repetition, 1), 0.01, 100),
+		within("n", or(p.N, 1), 1, maxBatch),
+		within("stream_interval", or(p.Interval, 1), 1, math.MaxInt32),
+		within("the most new tokens", or(p.maxTokens, 0), 0, math.MaxInt32),
+		within("the fewest new tokens", p.minTokens, 0, or(p.maxTokens, math.MaxInt32)),
+		within("the number of stop strings", integer(len(p.Stop.all)), 0, maxStops),
+		within("the number of stop_token_ids", integer(len(p.StopIDs)), 0, maxStopIDs),
+		within("the size of logit_bias", integer(len(p.Bias)), 0, maxBiases),
+	)
+}
+
+// request returns what the Engine is to do for a prompt, but for its seed and scores.
+func (s *service) request(prompt []int32, p *params, d defaults) (r engine.Request, err error) {
+	if err := cmp.Or(p.check(), s.checkStops(p)); err != nil {
+		return r, err
+	}
+	b := s.e.Budget
+	room := max(min(b.Context+1, b.MaxTokens)-len(prompt), 1) // the last token needs no position
+	r = engine.Request{
+		Prompt: prompt, MinTokens: int(p.minTokens), Stop: int32s(p.StopIDs),
+		// For no token at all it still takes one to run the prompt.
+		NewTokens: max(int(or(p.maxTokens, max(integer(min(d.maxTokens, room)), p.minTokens))), 1),
+		Sampling: engine.Sampling{
+			Temperature: or(p.Temperature, d.Temperature), TopK: max(int(or(p.TopK, integer(d.TopK))), 0),
+			TopP: or(p.TopP, d.TopP), MinP: or(p.MinP, d.MinP),
+		},
+		Penalties: engine.Penalties{Frequency: p.Frequency, Presence: p.Presence},
+	}
+	if repetition := or(p.Repetition, 1); repetition != 1 {
+		r.Penalties.Repetition = repetition
+	}
+	if !p.IgnoreEOS {
+		r.Stop = append(r.Stop, s.Stop...)
+	}
+	r.Penalties.Bias, err = s.biases(p.Bias)
+	return r, err
+}
+
+func (s *service) checkStops(p *params) error {
+	for _, stop := range p.Stop.all {
+		if len(stop) > maxStopBytes {
+			return fmt.Errorf("a stop string has %d bytes, and the limit is %d", len(stop), maxStopBytes)
+		}
+		if s.Tokenizer == nil && stop != "" {
+			return errNoTokenizer("a stop string")
+		}
+	}
+	for _, id := range p.StopIDs {
+		if err := within("an id in stop_token_ids", integer(id), 0, integer(s.e.Config.Vocab-1)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *service) biases(given map[string]float64) (map[int32]float64, error) {
+	if len(given) == 0 {
+		return nil, nil
+	}
+	byID := map[int32]float64{}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		id, err := strconv.Atoi(key)
+		if err != nil || id < 0 || id >= s.e.Config.Vocab {
+			return nil, fmt.Errorf("logit_bias has the key %.40q, which is no id in the model's vocabulary of %d", key, s.e.Config.Vocab)
+		}
+		if err := within("the logit_bias of "+key, given[key], -100, 100); err != nil {
+			return nil, err
+		}
+		byID[int32(id)] = given[key]
+	}
+	return byID, nil
+}
+
+// wishes are the fields of all routes that ask for what tacho lacks.
+type wishes struct {
+	LoRA          wish `json:"lora_path"`
+	Images        wish `json:"image_data"`
+	Audio         wish `json:"audio_data"`
+	Video         wish `json:"video_data"`
+	Embeddings    wish `json:"input_embeds"`
+	RoutedExperts wish `json:"return_routed_experts"`
+	HiddenStates  wish `json:"return_hidden_states"`
+	Processor     wish `json:"custom_logit_processor"`
+	Session       wish `json:"session_params"`
+}
+
+func (w wishes) check() error {
+	return cmp.Or(
+		lacks("LoRA adapters", map[string]wish{"lora_path": w.LoRA}),
+		lacks("input of images, audio, video or embeddings", map[string]wish{
+			"image_data": w.Images, "audio_data": w.Audio, "video_data": w.Video, "input_embeds": w.Embeddings,
+		}),
+		lacks("mixture of experts", map[string]wish{"return_routed_experts": w.RoutedExperts}),
+		lacks("hidden states in its replies", map[string]wish{"return_hidden_states": w.HiddenStates}),
+		lacks("custom logit processors", map[string]wish{"custom_logit_processor": w.Processor}),
+		lacks("sessions", map[string]wish{"session_params": w.Session}),
+	)
+}
