@@ -1,0 +1,193 @@
+package serving
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// BenchmarkLoad holds over 5,000 streams and 100,000 chunks a second open against a mock in a process of its own.
+// The mock sends the first token at once, so the whole TTFT is overhead: the client's, the kernel's and the mock's.
+//
+//	go test ./bench/serving -run - -bench Load -benchtime 1x
+func BenchmarkLoad(b *testing.B) {
+	for _, backend := range []string{"sglang", "vllm-chat"} {
+		b.Run("backend="+backend, func(b *testing.B) {
+			for b.Loop() {
+				benchmarkLoad(b, backend)
+			}
+		})
+	}
+}
+
+const (
+	mockTokens = 101
+	mockPeriod = 50 * time.Millisecond
+	mockLife   = (mockTokens - 1) * mockPeriod
+	mockRate   = 1040 // requests a second
+)
+
+func benchmarkLoad(b *testing.B, backend string) {
+	mock := exec.CommandContext(b.Context(), os.Args[0])
+	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK="+backend), os.Stderr
+	stop, err := mock.StdinPipe()
+	must(b, err)
+	pipe, err := mock.StdoutPipe()
+	must(b, err)
+	must(b, mock.Start())
+	said := bufio.NewReader(pipe)
+
+	r := testRun(b, backend)
+	r.Host, r.Rate = "127.0.0.1", mockRate
+	_, err = fmt.Fscanln(said, &r.Port)
+	must(b, err)
+	r.server, err = r.client(r.url(0))
+	must(b, err)
+	jobs := r.plan(asks(strings.Repeat(strings.Repeat("x", 1000)+" ", 15*mockRate), mockTokens))
+	before := cpuTime(b)
+	p := r.play(b.Context(), jobs, func() {})
+	clientCPU := cpuTime(b) - before
+
+	var mockDelay float64
+	must(b, stop.Close())
+	_, err = fmt.Fscanln(said, &mockDelay)
+	must(b, err)
+	must(b, mock.Wait())
+	s := r.summarize(jobs, p)
+	if s.Completed != len(jobs) {
+		b.Fatalf("%d of %d requests succeeded: %v", s.Completed, len(jobs), s.Failures)
+	}
+
+	// Only the time under the full load counts.
+	var ttft series
+	for _, o := range slices.Concat(p.turns...) {
+		if o.sent > mockLife {
+			ttft = append(ttft, ms(o.chunks[0].at))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(series(s.requests[5:15]).quantile(0.5)), "streams")
+	b.ReportMetric(float64(series(s.tokens[5:15]).quantile(0.5)), "chunks/s")
+	b.ReportMetric(float64(ttft.quantile(0.5)), "median-ttft-ms")
+	b.ReportMetric(float64(ttft.quantile(0.99)), "p99-ttft-ms")
+	b.ReportMetric(float64(s.P99ReadLag), "p99-read-lag-ms")
+	b.ReportMetric(clientCPU.Seconds()*1e6/float64(s.Output), "client-cpu-us/chunk")
+	b.ReportMetric((mock.ProcessState.UserTime()+mock.ProcessState.SystemTime()).Seconds()*1e6/float64(s.Output), "mock-cpu-us/chunk")
+	b.ReportMetric(mockDelay, "mock-median-delay-ms")
+}
+
+func cpuTime(b *testing.B) time.Duration {
+	var u unix.Rusage
+	must(b, unix.Getrusage(unix.RUSAGE_SELF, &u))
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+}
+
+func TestMain(m *testing.M) {
+	if backend := os.Getenv("TACHO_TEST_AS_MOCK"); backend != "" {
+		serveMock(backends[backend].protocol)
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// mockChunks returns what the mock writes for each token: events as full as SGLang's, in HTTP's chunks.
+func mockChunks(p protocol) (all [][]byte) {
+	for n := 1; n <= mockTokens; n++ {
+		finish, nativeFinish, usage, head, tail := "null", "null", "null", "", ""
+		if n == 1 {
+			head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+		} else if n == mockTokens {
+			finish, nativeFinish, usage, tail = `"length"`, `{"type":"length"}`, `{"completion_tokens":`+strconv.Itoa(n)+`}`, "e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n"
+		}
+		event := fmt.Sprintf(`{"id":"%032d","object":"chat.completion.chunk","created":1767225600,"model":"org/demo","choices":[{"index":0,`+
+			`"delta":{"content":%q},"logprobs":null,"finish_reason":%s}],"usage":%s}`, 0, word, finish, usage)
+		if p == native {
+			event = fmt.Sprintf(`{"text":%q,"output_ids":[%s262],"meta_info":{"id":"%032d","finish_reason":%s,"prompt_tokens":250,"weight_version":"default",`+
+				`"total_retractions":0,"completion_tokens":%d,"cached_tokens":0}}`, strings.Repeat(word, n), strings.Repeat("262,", n-1), 0, nativeFinish, n)
+		}
+		all = append(all, fmt.Appendf(nil, "%s%x\r\ndata: %s\n\n\r\n%s", head, len(event)+8, event, tail))
+	}
+	return all
+}
+
+// serveMock serves on one thread, with one write for each chunk, until its input ends. It prints its port, and
+// at the end the median ms from the kernel's receipt of a request to the first write.
+func serveMock(p protocol) {
+	check := func(n int, err error) int {
+		if err != nil {
+			panic(err)
+		}
+		return n
+	}
+	listener, poller := check(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)), check(unix.EpollCreate1(0))
+	watch := func(fd int) {
+		check(0, unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}))
+	}
+	check(0, unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
+	check(0, unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1))
+	check(0, unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	check(0, unix.Listen(listener, 4096))
+	name, err := unix.Getsockname(listener)
+	check(0, err)
+	fmt.Println(name.(*unix.SockaddrInet4).Port)
+	watch(listener)
+	watch(unix.Stdin)
+
+	type stream struct {
+		fd, next int
+		due      time.Time
+	}
+	var queue []stream // by due, since all have one period
+	var delays series
+	chunks, events, buffer, control := mockChunks(p), make([]unix.EpollEvent, 64), make([]byte, 1<<16), make([]byte, 64)
+	write := func(s stream) {
+		check(unix.Write(s.fd, chunks[s.next]))
+		if s.next+1 < mockTokens {
+			queue = append(queue, stream{s.fd, s.next + 1, s.due.Add(mockPeriod)})
+		} else {
+			check(0, unix.Close(s.fd))
+		}
+	}
+	for {
+		now, wait := time.Now(), 1
+		for i := 0; len(queue) > 0 && queue[0].due.Before(now); i++ {
+			if i == 16 { // see to new requests between them
+				wait = 0
+				break
+			}
+			s := queue[0]
+			queue = queue[1:]
+			write(s)
+		}
+		n, _ := unix.EpollWait(poller, events, wait) // a signal only ends the wait
+		for _, e := range events[:max(n, 0)] {
+			switch fd := int(e.Fd); fd {
+			case unix.Stdin:
+				fmt.Println(delays.quantile(0.5))
+				return
+			case listener:
+				conn, _, err := unix.Accept(listener)
+				watch(check(conn, err))
+			default:
+				n, _, _, _, err := unix.Recvmsg(fd, buffer, control, 0)
+				if bytes.HasSuffix(buffer[:check(n, err)], []byte("}")) {
+					check(0, unix.EpollCtl(poller, unix.EPOLL_CTL_DEL, fd, nil))
+					var came unix.Timespec
+					check(binary.Decode(control[unix.CmsgLen(0):], binary.NativeEndian, &came))
+					delays = append(delays, ms(time.Since(time.Unix(came.Unix()))))
+					write(stream{fd, 0, time.Now()})
+				}
+			}
+		}
+	}
+}

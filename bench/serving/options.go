@@ -1,0 +1,94 @@
+// Package serving puts a server under a load of requests that arrive over
+// time, and reports what they met. It stands in for sglang.bench_serving.
+//
+// While the clock runs it only sends, reads and notes times. All that can wait,
+// such as tokenizing the replies, is done afterwards. It never retries a
+// request, and a request that did not end well counts in no latency.
+package serving
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"tacho/bench"
+	"tacho/bench/internal/client"
+	"tacho/engine/tokenizer"
+)
+
+// Options describe a run. docs/bench-serving.md explains each, under its flag.
+type Options struct {
+	Backend string // one of [Backends]
+	BaseURL string // if empty, Host and Port name the server
+	Host    string
+	Port    int      // 0 for the backend's own
+	Headers []string // each Key=Value
+
+	Model, ServedName, Tokenizer string // each defaults to Model, and that to the server's first
+	LoadTokenizer                func(ctx context.Context, name string) (*tokenizer.Tokenizer, error)
+
+	Dataset        bench.Dataset // its seed is also that of the arrivals and the adapters
+	Rate           float64       // requests a second, or +Inf; a trace has its own times
+	ReportAsTrace  bool
+	MaxConcurrency int // 0 for no limit
+	Warmup         int
+	Flush          bool
+	Timeout        time.Duration // of each request
+
+	WholeReplies, StopAtEOS, Logprobs, RoutedExperts bool
+	ExtraBody                                        map[string]json.RawMessage
+
+	Adapters     []string
+	AdapterOrder string // uniform, distinct or skewed
+	ZipfAlpha    float64
+
+	Profile        *Profile // nil for none
+	ProfileWorkers []string // URLs to profile in place of the server
+
+	OutputFile, Tag                                       string
+	Details, StrictJSON, ProgressBar, Plot, PrintRequests bool
+
+	Out, Log io.Writer // for the report; for progress and warnings
+}
+
+// A Profile is what the server's profiler is asked for. A run makes its own folder in OutputDir.
+type Profile = client.Profile
+
+// Chat reports whether the backend takes chat messages.
+func (o *Options) Chat() bool { return backends[o.Backend].protocol == chat }
+
+// Check returns an error if the options contradict each other. It calls no server.
+func (o *Options) Check() error {
+	b, ok := backends[o.Backend]
+	switch {
+	case !ok:
+		return fmt.Errorf("there is no backend %q", o.Backend)
+	case b.bare && o.Model == "":
+		return fmt.Errorf("--backend %s cannot ask the server for its model; name it with --model", o.Backend)
+	case b.bare && len(o.Adapters) > 0:
+		return fmt.Errorf("--backend %s cannot name an adapter; drop --lora-name", o.Backend)
+	case b.bare && hasImages(o.Dataset):
+		return fmt.Errorf("--backend %s cannot send the images of --dataset-name %s", o.Backend, o.Dataset.Name)
+	case b.protocol == triton && o.WholeReplies:
+		return errors.New("--backend trt always streams; drop --disable-stream")
+	case b.protocol == triton && o.Dataset.AsIDs:
+		return errors.New("--backend trt takes only text; drop --tokenize-prompt")
+	case b.protocol != native && (o.Logprobs || o.RoutedExperts):
+		return errors.New("--return-logprob and --return-routed-experts need --backend sglang or sglang-native")
+	case o.AdapterOrder != "uniform" && len(o.Adapters) < 2:
+		return fmt.Errorf("--lora-request-distribution %s needs two or more adapters in --lora-name", o.AdapterOrder)
+	}
+	for _, url := range append([]string{o.url(b.ports[0])}, o.ProfileWorkers...) {
+		if _, err := client.New(url, o.Headers); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func hasImages(d bench.Dataset) bool { return d.Name == "image" || d.Name == "mmmu" }
+
+func isTrace(d bench.Dataset) bool { return d.Name == "mooncake" }

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"tacho/bench/serving"
+	"tacho/engine/checkpoint"
+	"tacho/engine/tokenizer"
+)
+
+type servingFlags struct {
+	serving.Options
+	flags *pflag.FlagSet
+	data  *datasetFlags
+	log   logger
+
+	extraBody            string
+	timeout              float64
+	noBar                bool
+	profile              serving.Profile
+	profiled, separated  bool
+	prefillers, decoders []string
+}
+
+func benchServingCommand() *cobra.Command {
+	f := &servingFlags{log: "info", timeout: 6 * 3600, Options: serving.Options{
+		Backend: "sglang", Rate: math.Inf(1), Warmup: 1, AdapterOrder: "uniform", ZipfAlpha: 1.5, Out: os.Stdout, Log: os.Stderr,
+	}}
+	cmd := &cobra.Command{
+		Use:     "bench-serving",
+		Aliases: []string{"bench_serving"},
+		Short:   "Load a server with requests that arrive over time",
+		Long: "Load a server with requests that arrive over time, and report throughput and latency.\n\n" +
+			"It takes the command lines of sglang.bench_serving. A key in OPENAI_API_KEY or API_KEY is sent with every call.",
+		Example: "  tacho bench-serving --dataset-name random-ids --num-prompts 200 --request-rate 8\n" +
+			"  tacho bench-serving --backend vllm --base-url http://gpu1:8000 --dataset-path sharegpt.json --max-concurrency 64",
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	f.flags = cmd.Flags()
+	f.addServer()
+	f.addLoad()
+	f.addOutput()
+	f.addProfile()
+	usual(f.flags)
+	f.data = addDatasetFlags(f.flags)
+	f.flags.Var(number(&f.timeout, "of seconds, above 0 and at most 1000000", func(v float64) bool { return v > 0 && v <= 1e6 }), "request-timeout", "seconds after which a request fails")
+	f.flags.BoolVar(&f.StrictJSON, "strict-json", false, `write an infinite rate as "inf", not as Python's Infinity`)
+	return cmd
+}
+
+func (f *servingFlags) addServer() {
+	f.flags.Var(choice(&f.Backend, serving.Backends()...), "backend", strings.Join(serving.Backends(), ", "))
+	f.flags.StringVar(&f.BaseURL, "base-url", "", "the server's root, in place of --host and --port")
+	f.flags.StringVar(&f.Host, "host", "0.0.0.0", "the server's host")
+	f.flags.Var(upTo(&f.Port, math.MaxUint16), "port", "the server's port (default: the backend's own)")
+	f.flags.Var(headerList{&f.Headers}, "header", "headers to send with every call")
+	f.flags.Var(path(&f.Model), "model", "the model (default: the first that the server lists)")
+	f.flags.StringVar(&f.ServedName, "served-model-name", "", "the name to send (default: the model)")
+	annotate(f.flags.VarPF(path(&f.Tokenizer), "tokenizer", "", "a folder with tokenizer.json, or a hub id (default: the model)"), aliasesKey, "tokenizer-path")
+}
+
+func (f *servingFlags) addLoad() {
+	f.flags.Var(value[float64]{&f.Rate, "float", requestRate}, "request-rate", "mean requests a second, with Poisson arrivals; inf sends all at once")
+	f.flags.Var(atLeast(&f.MaxConcurrency, 0), "max-concurrency", "the most requests in flight (default: no limit)")
+	f.flags.Var(value[int]{&f.Warmup, "int", intIn(0, 1<<20)}, "warmup-requests", "untimed requests to send first")
+	f.flags.BoolVar(&f.Flush, "flush-cache", false, "empty the server's prefix cache after the warm-up")
+	f.flags.BoolVar(&f.WholeReplies, "disable-stream", false, "ask for whole replies")
+	f.flags.BoolVar(&f.StopAtEOS, "disable-ignore-eos", false, "let replies stop at an end-of-sequence token")
+	f.flags.BoolVar(&f.Logprobs, "return-logprob", false, "ask a native backend for log-probabilities")
+	f.flags.BoolVar(&f.RoutedExperts, "return-routed-experts", false, "ask a native backend for the experts of each token")
+	f.flags.StringVar(&f.extraBody, "extra-request-body", "", "a JSON object to merge into each body")
+	f.flags.Var(anyWords(&f.Adapters, "NAME..."), "lora-name", "adapters to spread the requests over")
+	f.flags.Var(choice(&f.AdapterOrder, "uniform", "distinct", "skewed"), "lora-request-distribution", "uniform, distinct (in rotation) or skewed")
+	f.flags.Var(number(&f.ZipfAlpha, "above 1", func(v float64) bool { return v > 1 }), "lora-zipf-alpha", "when skewed, each adapter is this many times as likely as the next")
+}
+
+func (f *servingFlags) addOutput() {
+	f.flags.Var(path(&f.OutputFile), "output-file", "the result line is appended to it (default: named after the backend, day and dataset)")
+	f.flags.BoolVar(&f.Details, "output-details", false, "add each request's lengths, times, text and error to the result line")
+	f.flags.StringVar(&f.Tag, "tag", "", "a label for the result line")
+	f.flags.BoolVar(&f.ReportAsTrace, "use-trace-timestamps", false, `report the rate as "trace"; mooncake is always replayed at its own times`)
+	f.flags.BoolVar(&f.noBar, "disable-tqdm", false, "show no progress bar")
+	f.flags.BoolVar(&f.Plot, "plot-throughput", false, "chart tokens and open requests for each second")
+	f.flags.BoolVar(&f.PrintRequests, "print-requests", false, "log each request and its reply")
+}
+
+func (f *servingFlags) addProfile() {
+	p := &f.profile
+	p.Activities = []string{"CPU", "GPU"}
+	f.flags.BoolVar(&f.profiled, "profile", false, "have the server trace the run")
+	f.flags.BoolVar(&p.ByStage, "profile-by-stage", false, "trace prefill and decode apart")
+	f.flags.Var(choices(&p.Activities, "CPU", "GPU", "CUDA_PROFILER"), "profile-activities", "any of CPU, GPU and CUDA_PROFILER")
+	f.flags.Var(atLeast(&p.Steps, 1), "profile-num-steps", "steps to trace (default: the whole run, or 5 by stage)")
+	f.flags.Var(choices(&p.Stages, "prefill", "decode"), "profile-stages", "the stages to keep: prefill, decode")
+	f.flags.Var(path(&p.OutputDir), "profile-output-dir", "where the server makes the traces' folder (default: SGLANG_TORCH_PROFILER_DIR, or /tmp)")
+	f.flags.StringVar(&p.Prefix, "profile-prefix", "", "the start of each trace file's name")
+	f.flags.BoolVar(&f.separated, "pd-separated", false, "profile prefill or decode workers in place of the server")
+	f.flags.Var(anyWords(&f.prefillers, "URL..."), "profile-prefill-url", "the prefill workers")
+	f.flags.Var(anyWords(&f.decoders, "URL..."), "profile-decode-url", "the decode workers")
+}
+
+// headerList gathers the values of --header. The client checks them, since an error here would quote them.
+type headerList struct{ to *[]string }
+
+func (headerList) allowsNone() bool { return false }
+func (headerList) takesWords()      {}
+func (headerList) Type() string     { return "KEY=VALUE..." }
+func (headerList) String() string   { return "" }
+
+func (l headerList) Set(pair string) error {
+	*l.to = append(*l.to, pair)
+	return nil
+}
+
+// wordList is any number of words.
+type wordList struct{ value[[]string] }
+
+func (wordList) allowsNone() bool { return true }
+
+func anyWords(to *[]string, kind string) wordList {
+	return wordList{value[[]string]{to, kind, func(text string) ([]string, error) { return strings.Fields(text), nil }}}
+}
+
+func requestRate(text string) (float64, error) {
+	rate, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(rate > 0) {
+		return 0, errors.New("it must be a number above 0, or inf")
+	}
+	return rate, nil
+}
+
+func (f *servingFlags) run(ctx context.Context) error {
+	if err := f.settle(); err != nil {
+		return err
+	}
+	ctx, stop := interruptible(ctx)
+	defer stop()
+	return serving.Run(ctx, f.Options)
+}
+
+// settle judges the flags together, and completes the options.
+func (f *servingFlags) settle() error {
+	// Its text is not quoted, since it may hold a key.
+	if f.extraBody != "" && (json.Unmarshal([]byte(f.extraBody), &f.ExtraBody) != nil || f.ExtraBody == nil) {
+		return usagef(`--extra-request-body must be a JSON object, such as '{"top_p": 0.9}'`)
+	}
+	if err := cmp.Or(f.data.settle(f.log, f.Chat()), f.settleProfile()); err != nil {
+		return err
+	}
+	f.Dataset, f.ProgressBar, f.Timeout = f.data.Dataset, !f.noBar, time.Duration(f.timeout*1e9)
+	if strings.HasPrefix(f.Backend, "sglang") && slices.Contains([]string{"true", "1"}, strings.ToLower(os.Getenv("SGLANG_IS_IN_CI"))) {
+		f.Flush = true
+	}
+	f.LoadTokenizer = func(ctx context.Context, name string) (*tokenizer.Tokenizer, error) {
+		folder, err := checkpoint.OpenFolder(name, f.Dataset.Hub)
+		if err != nil {
+			return nil, fmt.Errorf("a tokenizer is needed, which --tokenizer can name: %w", err)
+		}
+		return loadTokenizer(ctx, folder)
+	}
+	if err := f.Check(); err != nil {
+		return usageError{err}
+	}
+	if f.BaseURL != "" {
+		f.ignore("--base-url names the server", "host", "port")
+	}
+	if f.Dataset.Name == "mooncake" {
+		f.ignore("a trace has its own times", "request-rate")
+	} else if f.ReportAsTrace {
+		f.ReportAsTrace = false
+		f.ignore("only the dataset mooncake has times", "use-trace-timestamps")
+	}
+	if f.AdapterOrder != "skewed" {
+		f.ignore("it applies only with --lora-request-distribution skewed", "lora-zipf-alpha")
+	}
+	return nil
+}
+
+func (f *servingFlags) settleProfile() error {
+	workers := slices.Concat(f.prefillers, f.decoders)
+	switch {
+	case len(f.prefillers) > 0 && len(f.decoders) > 0:
+		return usagef("prefill and decode workers are profiled in separate runs; drop --profile-prefill-url or --profile-decode-url")
+	case !f.profiled:
+		f.ignore("it applies only with --profile", "profile-by-stage", "profile-activities", "profile-num-steps", "profile-stages",
+			"profile-output-dir", "profile-prefix", "pd-separated", "profile-prefill-url", "profile-decode-url")
+		return nil
+	case f.separated != (len(workers) > 0):
+		return usagef("to profile workers, give both --pd-separated and their URLs, in --profile-prefill-url or --profile-decode-url")
+	}
+	f.profile.OutputDir = cmp.Or(f.profile.OutputDir, os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp")
+	f.Profile, f.ProfileWorkers = &f.profile, workers
+	return nil
+}
+
+func (f *servingFlags) ignore(reason string, names ...string) {
+	for _, name := range names {
+		if f.flags.Changed(name) {
+			f.log.warnf("--%s is ignored: %s", name, reason)
+		}
+	}
+}
