@@ -1,7 +1,6 @@
 package serving
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -27,7 +26,11 @@ type reply struct {
 	prompt   int    // tokens, likewise
 	finished bool   // an event gave a reason to end
 	skimmed  bool   // the last event was one that says that more will come
+	frame    frame
 }
+
+// maxTokens is more than any true count of one reply.
+const maxTokens = 1 << 24
 
 var errAborted = errors.New("the server aborted the request")
 
@@ -38,60 +41,7 @@ func (r *reply) add(p protocol, a ask, data []byte, at time.Duration) error {
 	case triton:
 		return r.addTriton(data, at)
 	}
-	return r.addOpenAI(p, data, at)
-}
-
-// addNative reads an event that repeats all before it. To parse each in full
-// would take time quadratic in the reply's length, so those in the middle are
-// only searched for their count.
-func (r *reply) addNative(a ask, data []byte, at time.Duration) error {
-	tokens, unfinished := skim(data)
-	if r.skimmed = unfinished && len(r.text) > 0 && tokens < a.tokens; !r.skimmed {
-		var e struct {
-			Text string
-			Meta *struct {
-				Tokens int             `json:"completion_tokens"`
-				Prompt int             `json:"prompt_tokens"`
-				Finish json.RawMessage `json:"finish_reason"`
-			} `json:"meta_info"`
-		}
-		if json.Unmarshal(data, &e) != nil || e.Meta == nil {
-			return client.Malformed(data)
-		}
-		if finish := as[object](e.Meta.Finish); finish["type"] == "abort" {
-			return fmt.Errorf("%w: %s", errAborted, cmp.Or(as[string](finish["message"]), "no reason given"))
-		}
-		if len(r.text) == 0 && e.Text != "" {
-			r.chunks, r.tokens = r.chunks[:0], 0 // tokens with no text count as come with the first that has some
-		}
-		tokens, r.prompt, r.text = e.Meta.Tokens, e.Meta.Prompt, append(r.text[:0], e.Text...)
-		r.finished = r.finished || as[any](e.Meta.Finish) != nil
-	}
-	if tokens > maxTokens {
-		return client.Malformed(data)
-	}
-	if tokens > r.tokens {
-		r.chunks, r.tokens = append(r.chunks, chunk{at: at, tokens: int32(tokens - r.tokens)}), tokens
-	}
-	return nil
-}
-
-// maxTokens is more than any true count of one reply.
-const maxTokens = 1 << 24
-
-// skim returns the count in a native event, if it plainly has one and no reason to end.
-func skim(data []byte) (tokens int, ok bool) {
-	// In a string, a key's closing quote would follow a backslash.
-	_, meta, _ := bytes.Cut(data, []byte(`"meta_info":`))
-	_, finish, _ := bytes.Cut(meta, []byte(`"finish_reason":`))
-	_, count, _ := bytes.Cut(meta, []byte(`"completion_tokens":`))
-	for _, digit := range bytes.TrimLeft(count, " ") {
-		if digit < '0' || digit > '9' || tokens > maxTokens {
-			break
-		}
-		tokens = 10*tokens + int(digit-'0')
-	}
-	return tokens, tokens > 0 && bytes.HasPrefix(bytes.TrimLeft(finish, " "), []byte("null")) && bytes.HasSuffix(data, []byte("}"))
+	return r.addOpenAI(data, at)
 }
 
 func (r *reply) addTriton(data []byte, at time.Duration) error {
@@ -101,56 +51,13 @@ func (r *reply) addTriton(data []byte, at time.Duration) error {
 	if json.Unmarshal(data, &e) != nil || e.Text == nil {
 		return client.Malformed(data)
 	}
-	r.text = append(r.text, *e.Text...)
+	r.addText([]byte(*e.Text), at)
+	return nil
+}
+
+func (r *reply) addText(text []byte, at time.Duration) {
+	r.text = append(r.text, text...)
 	r.chunks = append(r.chunks, chunk{at: at, end: int32(len(r.text))})
-	return nil
-}
-
-type delta struct {
-	Content, Reasoning string
-	ReasoningContent   string `json:"reasoning_content"`
-	ToolCalls          []struct {
-		Function struct{ Name, Arguments string }
-	} `json:"tool_calls"`
-}
-
-func (r *reply) addOpenAI(p protocol, data []byte, at time.Duration) error {
-	var e struct {
-		Choices []struct {
-			Text           string
-			Delta, Message *delta
-			Finish         string `json:"finish_reason"`
-		}
-		Usage struct {
-			Tokens int `json:"completion_tokens"`
-			Prompt int `json:"prompt_tokens"`
-		}
-	}
-	if json.Unmarshal(data, &e) != nil || e.Usage.Tokens < 0 || e.Usage.Tokens > maxTokens {
-		return client.Malformed(data)
-	}
-	r.tokens, r.prompt = cmp.Or(e.Usage.Tokens, r.tokens), cmp.Or(e.Usage.Prompt, r.prompt)
-	if len(e.Choices) == 0 {
-		return nil
-	}
-	choice, before := e.Choices[0], len(r.text)
-	if choice.Finish == "abort" || choice.Finish == "error" {
-		return errAborted
-	}
-	r.finished = r.finished || choice.Finish != ""
-	if d := cmp.Or(choice.Delta, choice.Message); p == completions || d == nil {
-		r.text = append(r.text, choice.Text...)
-	} else {
-		r.text = append(append(r.text, cmp.Or(d.ReasoningContent, d.Reasoning)...), d.Content...)
-		r.content = append(r.content, d.Content...)
-		for _, call := range d.ToolCalls {
-			r.text = append(append(r.text, call.Function.Name...), call.Function.Arguments...)
-		}
-	}
-	if len(r.text) > before {
-		r.chunks = append(r.chunks, chunk{at: at, end: int32(len(r.text))})
-	}
-	return nil
 }
 
 // verdict judges a reply that ended with no error of its own. done says whether it ended in [DONE].

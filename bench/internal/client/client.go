@@ -54,11 +54,9 @@ func New(baseURL string, headers []string) (*Client, error) {
 		return nil, errors.New("the server's URL must be like http://HOST:PORT or https://HOST/PATH, with no query")
 	}
 	c := &Client{
-		Timeout: 10 * time.Minute,
-		Transport: &http.Transport{
-			DialContext: new(net.Dialer).DialContext, DisableKeepAlives: true, DisableCompression: true,
-		},
-		header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"tacho"}},
+		Timeout:   10 * time.Minute,
+		Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true},
+		header:    http.Header{"Content-Type": {"application/json"}, "User-Agent": {"tacho"}},
 	}
 	for _, v := range []struct{ name, scheme string }{{"API_KEY", ""}, {"OPENAI_API_KEY", "Bearer "}} {
 		if key := strings.TrimSpace(os.Getenv(v.name)); key != "" && !c.set("Authorization", v.scheme+key) {
@@ -79,6 +77,16 @@ func New(baseURL string, headers []string) (*Client, error) {
 	u.User = nil
 	c.base = strings.TrimRight(u.String(), "/")
 	return c, nil
+}
+
+// dial opens a connection that leaves no TIME_WAIT behind. Those would use up
+// the local ports at some 500 requests a second, and slow each connect long before.
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // it works without
+	}
+	return conn, err
 }
 
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
