@@ -104,9 +104,10 @@ func TestMain(m *testing.M) {
 func mockChunks(p protocol) (all [][]byte) {
 	for n := 1; n <= mockTokens; n++ {
 		finish, nativeFinish, usage, head, tail := "null", "null", "null", "", ""
-		if n == 1 {
+		switch n {
+		case 1:
 			head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-		} else if n == mockTokens {
+		case mockTokens:
 			finish, nativeFinish, usage, tail = `"length"`, `{"type":"length"}`, `{"completion_tokens":`+strconv.Itoa(n)+`}`, "e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n"
 		}
 		event := fmt.Sprintf(`{"id":"%032d","object":"chat.completion.chunk","created":1767225600,"model":"org/demo","choices":[{"index":0,`+
@@ -123,12 +124,6 @@ func mockChunks(p protocol) (all [][]byte) {
 // serveMock serves on one thread, with one write for each chunk, until its input ends. It prints its port, and
 // at the end the median ms from the kernel's receipt of a request to the first write.
 func serveMock(p protocol) {
-	check := func(n int, err error) int {
-		if err != nil {
-			panic(err)
-		}
-		return n
-	}
 	listener, poller := check(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)), check(unix.EpollCreate1(0))
 	watch := func(fd int) {
 		check(0, unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}))
@@ -137,9 +132,7 @@ func serveMock(p protocol) {
 	check(0, unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1))
 	check(0, unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 	check(0, unix.Listen(listener, 4096))
-	name, err := unix.Getsockname(listener)
-	check(0, err)
-	fmt.Println(name.(*unix.SockaddrInet4).Port)
+	fmt.Println(check(unix.Getsockname(listener)).(*unix.SockaddrInet4).Port)
 	watch(listener)
 	watch(unix.Stdin)
 
@@ -190,4 +183,11 @@ func serveMock(p protocol) {
 			}
 		}
 	}
+}
+
+func check[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
 }

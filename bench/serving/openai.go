@@ -52,16 +52,16 @@ func (r *reply) addOpenAI(data []byte, at time.Duration) error {
 	r.finished = r.finished || choice.Finish != ""
 	d := cmp.Or(choice.Delta, choice.Message, new(delta))
 	reasoning := cmp.Or(d.ReasoningContent, d.Reasoning)
-	text := reasoning + cmp.Or(d.Content, choice.Text)
+	text := []byte(reasoning + cmp.Or(d.Content, choice.Text))
 	for _, call := range d.ToolCalls {
-		text += call.Function.Name + call.Function.Arguments
+		text = append(text, call.Function.Name+call.Function.Arguments...)
 	}
-	if r.content = append(r.content, d.Content...); text == "" {
+	if r.content = append(r.content, d.Content...); len(text) == 0 {
 		return nil
 	}
-	r.addText([]byte(text), at)
-	if text == cmp.Or(reasoning, d.Content, choice.Text) {
-		r.frame.learn(data, text, text == d.Content)
+	r.addText(text, at)
+	if only := cmp.Or(reasoning, d.Content, choice.Text); only == string(text) {
+		r.frame.learn(data, only, only == d.Content)
 	}
 	return nil
 }

@@ -1,12 +1,15 @@
 package serving
 
 import (
+	"flag"
 	"fmt"
 	"reflect"
 	"testing"
 
 	"pgregory.net/rapid"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestFramesChangeNothing(t *testing.T) {
 	shapes := []string{

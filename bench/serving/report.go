@@ -56,6 +56,9 @@ func (r *run) report(s summary) {
 	if s.Short > 0 {
 		r.warnf("%s got fewer tokens than asked for, despite ignore_eos; the figures count those that came", results.Count(s.Short, "request"))
 	}
+	if s.textless > 0 {
+		r.warnf("%s got tokens but no text, and so no TTFT, TPOT or ITL", results.Count(s.textless, "request"))
+	}
 	if s.VisionSource != "" && s.Completed > 0 {
 		if s.ServerInput > 0 {
 			r.warnf("tacho cannot count vision tokens, so they are the server's count of each prompt less its text, any chat template included")

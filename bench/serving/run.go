@@ -13,6 +13,9 @@ import (
 	"syscall"
 	"time"
 
+	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/stat"
+
 	"tacho/bench"
 	"tacho/bench/internal/client"
 	"tacho/bench/internal/dataset"
@@ -89,12 +92,16 @@ func (r *run) defaultFile(now time.Time) string {
 
 // describe says what will be sent, and what is likely to go wrong.
 func (r *run) describe(requests []dataset.Request) {
+	var inputs, outputs []float64
 	tooLong := 0
 	for _, q := range requests {
+		inputs, outputs = append(inputs, float64(q.InputLen)), append(outputs, float64(q.OutputLen))
 		if r.contextLen > 0 && q.InputLen+q.OutputLen > r.contextLen {
 			tooLong++
 		}
 	}
+	fmt.Fprintf(r.Out, "#Input tokens: %.0f\n#Output tokens: %.0f\nInput lengths: %s\nOutput lengths: %s\n",
+		floats.Sum(inputs), floats.Sum(outputs), extent(inputs), extent(outputs))
 	if tooLong > 0 {
 		r.warnf("%d of %s are longer than the model's %d tokens; the server may refuse or cut them", tooLong, results.Count(len(requests), "request"), r.contextLen)
 	}
@@ -103,6 +110,10 @@ func (r *run) describe(requests []dataset.Request) {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && uint64(burst)+16 > files.Cur {
 		r.warnf("up to %d requests may be open at once, but this process may open only %d files; raise `ulimit -n`, or set --max-concurrency", burst, files.Cur)
 	}
+}
+
+func extent(lengths []float64) string {
+	return fmt.Sprintf("min %.0f, mean %.1f, max %.0f", slices.Min(lengths), stat.Mean(lengths, nil), slices.Max(lengths))
 }
 
 func (r *run) measure(ctx context.Context, requests []dataset.Request) error {

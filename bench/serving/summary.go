@@ -34,6 +34,7 @@ func (s series) summary() (mean, median, std, p99 jsonl.Float) {
 type summary struct {
 	row
 	timeline
+	textless int // replies
 }
 
 func (r *run) acceptLength() float64 {
@@ -112,6 +113,7 @@ func (s *summary) addLatencies(good []outcome, splitGaps bool) {
 		busy += took
 		e2e, wait, arrivalE2E = append(e2e, ms(took)), append(wait, ms(waited)), append(arrivalE2E, ms(waited+took))
 		if len(o.chunks) == 0 { // tokens were counted, but none had any text
+			s.textless++
 			continue
 		}
 		first := o.chunks[0].at
