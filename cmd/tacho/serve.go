@@ -26,6 +26,9 @@ import (
 	"tacho/scheduler"
 )
 
+// serverBatch is a server's --max-running-requests, unless that is given.
+const serverBatch = 256
+
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "serve",
@@ -101,7 +104,7 @@ func (f *serverFlags) settleKey() error {
 
 // schedule completes the engine's options.
 func (f *serverFlags) schedule(m model) {
-	m.batchOf(256)
+	m.batchOf(serverBatch)
 	o := &f.options
 	o.ReusePrefixes = !f.noReuse
 	for _, policy := range []scheduler.Policy{scheduler.StaticBatch, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization} {

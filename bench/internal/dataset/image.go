@@ -67,7 +67,7 @@ func (l *loader) image(ctx context.Context) ([]Request, error) {
 			if o.Content == "blank" {
 				r.Images[j], err = blank()
 			} else {
-				r.Images[j], err = o.paint(size, l.source("image", i, j))
+				r.Images[j], err = o.paint(size, source(l.Seed, "image", i, j))
 			}
 		}
 		return r, err

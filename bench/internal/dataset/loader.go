@@ -43,11 +43,11 @@ func newLoader(o Options, t *tokenizer.Tokenizer) (*loader, error) {
 
 // source returns the random numbers for one purpose. Each has its own, so that
 // the order in which threads work changes nothing.
-func (l *loader) source(purpose ...any) *rand.ChaCha8 {
-	return rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, l.Seed, purpose)))
+func source(seed uint64, purpose ...any) *rand.ChaCha8 {
+	return rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, seed, purpose)))
 }
 
-func (l *loader) rng(purpose ...any) *rand.Rand { return rand.New(l.source(purpose...)) }
+func (l *loader) rng(purpose ...any) *rand.Rand { return rand.New(source(l.Seed, purpose...)) }
 
 // request counts text as a server will.
 func (l *loader) request(text string, outputLen int) Request {

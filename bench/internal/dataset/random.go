@@ -2,16 +2,23 @@ package dataset
 
 import (
 	"context"
+	"math/rand/v2"
 
 	"tacho/engine/tokenizer"
 )
 
-// Endless gives the first n ids of prompt i, for any n.
-type Endless func(i, n int) []int32
+// Endless are the prompts of random or random-ids before they are cut to
+// length, so that a sweep over lengths reads its file once.
+type Endless struct {
+	File string // that the text is from, if any
 
-// LoadEndless returns the o.Count prompts of random or random-ids before they
-// are cut to length, so that a sweep over lengths reads its file once.
-func LoadEndless(ctx context.Context, o Options, t *tokenizer.Tokenizer) (Endless, error) {
+	questions  []Request
+	vocabulary []int32
+	starts     []int // in the vocabulary
+}
+
+// LoadEndless reads the text of o.Count prompts, where the dataset has any.
+func LoadEndless(ctx context.Context, o Options, t *tokenizer.Tokenizer) (*Endless, error) {
 	l, err := newLoader(o, t)
 	if err != nil {
 		return nil, err
@@ -19,56 +26,55 @@ func LoadEndless(ctx context.Context, o Options, t *tokenizer.Tokenizer) (Endles
 	return l.endless(ctx)
 }
 
+// Synthetic returns prompts that count through a vocabulary from random starts.
+func Synthetic(vocabulary []int32, seed uint64) *Endless {
+	return &Endless{vocabulary: vocabulary, starts: rand.New(source(seed, "starts")).Perm(len(vocabulary))}
+}
+
+// Prompt returns the first n ids of prompt i. Synthetic prompts differ from
+// their first id on or, once every id has started one, from their second. So a
+// server's prefix cache gains nothing from them.
+func (e *Endless) Prompt(i, n int) []int32 {
+	cycle, start, stride := e.vocabulary, e.starts[i%len(e.starts)], 1+i/len(e.starts)
+	if i < len(e.questions) {
+		cycle, start, stride = e.questions[i].IDs, 0, 1
+	}
+	ids := make([]int32, n)
+	for j := range ids {
+		ids[j] = cycle[(start+j*stride)%len(cycle)]
+	}
+	return ids
+}
+
 func (l *loader) random(ctx context.Context) ([]Request, error) {
 	if err := checkSize(l.Count, l.Random.InputLen); err != nil {
 		return nil, err
 	}
-	prompt, err := l.endless(ctx)
+	e, err := l.endless(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return each(ctx, l.Count, func(i int) (Request, error) {
 		o, rng := l.Random, l.rng("request", i)
 		inputLen, outputLen := draw(rng, o.InputLen, o.RangeRatio), draw(rng, o.OutputLen, o.RangeRatio)
-		return l.sized(prompt(i, inputLen), outputLen, rng), nil
+		return l.sized(e.Prompt(i, inputLen), outputLen, rng), nil
 	})
 }
 
-func (l *loader) endless(ctx context.Context) (Endless, error) {
-	var questions []Request
-	if l.Name == "random" {
-		var err error
-		if questions, err = l.questions(ctx); err != nil {
-			return nil, err
-		}
+func (l *loader) endless(ctx context.Context) (e *Endless, err error) {
+	e = Synthetic(l.ordinary, l.Seed)
+	if l.Name != "random" {
+		return e, nil
 	}
-	// No two prompts start alike while the vocabulary lasts, so that a server's prefix cache gains nothing.
-	starts := l.rng("starts").Perm(len(l.ordinary))
-	return func(i, n int) []int32 {
-		cycle, start := l.ordinary, starts[i%len(starts)]
-		if i < len(questions) {
-			cycle, start = questions[i].IDs, 0
-		}
-		ids := make([]int32, n)
-		for j := range ids {
-			ids[j] = cycle[(start+j)%len(cycle)]
-		}
-		return ids
-	}, nil
-}
-
-// questions returns the ids of up to l.Count of ShareGPT's, if a file is at hand.
-func (l *loader) questions(ctx context.Context) ([]Request, error) {
-	path := l.Path
-	if path == "" {
-		if path = shareGPTFile.Cached(l.Hub); path == "" {
+	if e.File = l.Path; e.File == "" {
+		if e.File = shareGPTFile.Cached(l.Hub); e.File == "" {
 			l.Infof("the prompts are synthetic ids, since ShareGPT is not in the cache; --dataset-path can name a file of real text")
-			return nil, nil
+			return e, nil
 		}
-		l.Infof("the prompts are cut from %s", path)
+		l.Infof("the prompts are cut from %s", e.File)
 	}
-	questions, _, err := l.pick(ctx, path, func(e exchange) (*Request, error) {
-		if ids := l.t.EncodeBare(e.prompt); len(ids) > 0 {
+	e.questions, _, err = l.pick(ctx, e.File, func(x exchange) (*Request, error) {
+		if ids := l.t.EncodeBare(x.prompt); len(ids) > 0 {
 			return &Request{IDs: ids}, nil
 		}
 		return nil, nil
@@ -76,8 +82,8 @@ func (l *loader) questions(ctx context.Context) ([]Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(questions) == 0 {
-		return nil, l.enough(path, 0, "no record has a question and a reply")
+	if len(e.questions) == 0 {
+		return nil, l.enough(e.File, 0, "no record has a question and a reply")
 	}
-	return questions, l.enough(path, len(questions), "the rest are synthetic ids")
+	return e, l.enough(e.File, len(e.questions), "the rest are synthetic ids")
 }

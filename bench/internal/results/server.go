@@ -31,7 +31,8 @@ func (r *row) readServerBatch() error {
 
 var (
 	// Most numbers and lists in a client's row were measured, so only these are settings.
-	clientFlags = strings.Fields(`seed temperature sharegpt_output_len warmup_requests lora_name build`)
+	clientFlags = strings.Fields(`seed temperature sharegpt_output_len warmup_requests lora_name build
+		requested_cache_hit_rate client_stream_interval gsp_num_groups gsp_system_prompt_len`)
 	// Any string or true is one, but for these.
 	outcomes = strings.Fields(`partial_reason client_bound profile_dir vision_tokens_source`)
 	// These are of one launch or one moment of a server. Its internal_states also repeat its flags.
