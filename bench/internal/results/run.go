@@ -166,7 +166,7 @@ func (r *Run) Flawed() []*Case {
 func (r *Run) Summary() string {
 	var parts []string
 	c := r.Cases[0]
-	for _, key := range []string{"backend", "model", "model_path", "dtype", "quantization", "device", "device_name"} {
+	for _, key := range []string{"backend", "model", "model_path", "dtype", "quantization", "device", "device_name", "hardware"} {
 		if value := cmp.Or(c.Setting(key), c.Setting("server."+key)); value != "" && !slices.Contains(parts, value) {
 			parts = append(parts, value)
 		}

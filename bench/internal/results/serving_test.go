@@ -2,6 +2,8 @@ package results
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -50,6 +52,28 @@ func TestServingRowsMakeRuns(t *testing.T) {
 			same(t, strings.Join(runs, "; "), c.want)
 			same(t, f.Notes, []string(nil))
 		})
+	}
+}
+
+// SGLang 0.5.8 wrote its rows against tacho's server. They hold no request's whole time.
+func TestDetailsGiveTheRowsOwnPercentiles(t *testing.T) {
+	for name, metrics := range map[string][]Metric{"sglang-bench-serving.jsonl": {TTFT, ITL}} {
+		f, err := Read("../../../testdata/results/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		same(t, f.Notes, []string(nil))
+		c := f.Runs[0].Cases[0]
+		same(t, []string{c.Flaw(), c.Setting("server.page_size"), c.Setting("server.port")}, []string{"", "16", ""})
+		for _, m := range metrics {
+			d := c.Requests.Distributions[m]
+			for p, stage := range map[float64]Stage{50: m.Median(), 99: m.Tail()} {
+				want := c.Timings[stage].Latency
+				if !d.Detailed() || !slices.ContainsFunc(d.Percentiles(), func(at Percentile) bool { return at.P == p && math.Abs(at.Time/want-1) < 1e-6 }) {
+					t.Errorf("%s: the %v is %g, but the details give %v", name, stage, want, d.Percentiles())
+				}
+			}
+		}
 	}
 }
 
