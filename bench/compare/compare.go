@@ -15,7 +15,7 @@ import (
 type Options struct {
 	Old, New       string // result files, which may be the same
 	OldRun, NewRun string // a run's name or label; empty for a file's last
-	// FailAbove is the percentage by which a time may rise. Nil allows any.
+	// FailAbove is the percentage by which a time may rise or a throughput fall. Nil allows any, and incomplete cases too.
 	FailAbove *float64
 }
 
@@ -25,9 +25,6 @@ type side struct {
 	name       string
 	passedOver []*results.Run
 }
-
-// A match is the two runs of one tool.
-type match struct{ before, after side }
 
 // Files prints to w a comparison for each tool that both files have a run of, and gives
 // warn whatever it left out. It returns an error if no time was compared, or the gate fails.

@@ -84,6 +84,10 @@ func list(w io.Writer, title string, changes []change) {
 		fmt.Fprintf(w, "\n%s:\n\n", title)
 	}
 	for _, c := range changes {
-		fmt.Fprintf(w, "- %v of %v%s: %v\n", c.stage, c.shape, map[results.Tool]string{results.BenchServer: " through the server"}[c.tool], c)
+		where := c.shape.String()
+		if c.tool == results.BenchServer { // whose cases have the names of bench's
+			where += " through the server"
+		}
+		fmt.Fprintf(w, "- %v of %s: %v\n", c.stage, where, c)
 	}
 }

@@ -7,6 +7,9 @@ import (
 	"tacho/bench/internal/results"
 )
 
+// A match is the two runs of one tool.
+type match struct{ before, after side }
+
 // matchUp chooses two runs for each tool. lone names the tools that only one side has.
 func matchUp(oldFile, newFile *results.File, o Options) (matches []match, lone []string, err error) {
 	olds, err := candidates("old", oldFile, o.OldRun)

@@ -41,19 +41,19 @@ func marked(label string, c *results.Case) string {
 	return label
 }
 
-// sweepOf names the line that a case lies on: that of the rates at its cap, or else that of the caps at its rate.
+// sweepOf names the line that a case lies on: that of the rates at its cap, else that of the caps at its rate, else its own.
 func sweepOf(r run, c *results.Case) string {
-	name := c.Workload()
-	byRate := slices.ContainsFunc(r.Cases, func(o *results.Case) bool { return o.Workload() == name && o.Cap == c.Cap && o.Rate != c.Rate })
+	peers := slices.DeleteFunc(slices.Clone(r.Cases), func(o *results.Case) bool { return o == c || o.Workload() != c.Workload() })
+	byRate := slices.ContainsFunc(peers, func(o *results.Case) bool { return o.Cap == c.Cap })
 	switch {
 	case byRate && c.Cap > 0:
-		return fmt.Sprint(name, ", by rate at cap ", c.Cap)
+		return fmt.Sprint(c.Workload(), ", by rate at cap ", c.Cap)
 	case byRate:
-		return name + ", by rate"
-	case len(r.Cases) == 1:
-		return name
+		return c.Workload() + ", by rate"
+	case slices.ContainsFunc(peers, func(o *results.Case) bool { return o.Rate == c.Rate }):
+		return c.Workload() + ", by cap at " + results.Shape{Rate: c.Rate}.Load()
 	}
-	return name + ", by cap at " + results.Shape{Rate: c.Rate}.Load()
+	return c.String()
 }
 
 // loadPart draws each latency against the throughput that came with it.

@@ -181,9 +181,12 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 			caveats = append(caveats, caveat)
 		}
 	}
-	var throttled []string
+	var throttled, clientBound []string
 	for _, c := range r.Cases {
 		throttled = append(throttled, c.throttled...)
+		if slices.ContainsFunc(r.byShape[c.Shape], func(r *row) bool { return r.clientBound }) {
+			clientBound = append(clientBound, c.String())
+		}
 	}
 	slices.Sort(throttled)
 	first := r.Cases[0]
@@ -199,10 +202,7 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 			add(!slices.Contains(caveats, caveat), caveat)
 		}
 	}
-	for _, c := range r.Cases {
-		add(slices.ContainsFunc(r.byShape[c.Shape], func(r *row) bool { return r.clientBound }),
-			fmt.Sprintf("The client was the bottleneck at %v, so the server may be faster than it seems.", c.Shape))
-	}
+	add(len(clientBound) > 0, "The client was a bottleneck, so the server may be faster than it seems, at "+strings.Join(clientBound, "; ")+".")
 	add(len(throttled) > 0, "The GPU was throttled: "+quote(strings.Join(slices.Compact(throttled), ", "))+".")
 	add(len(SettingKeys(r.Cases...)) == 0, "The rows record no settings, so the model and the device are unknown.")
 	add(len(r.rows) > len(r.Cases), fmt.Sprintf("Rows that repeat a shape with the same name and recorded settings are pooled: %d rows make %s.",

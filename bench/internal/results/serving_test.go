@@ -57,7 +57,7 @@ func TestServingRowsMakeRuns(t *testing.T) {
 
 // SGLang 0.5.8 wrote its rows against tacho's server. They hold no request's whole time.
 func TestDetailsGiveTheRowsOwnPercentiles(t *testing.T) {
-	for name, metrics := range map[string][]Metric{"sglang-bench-serving.jsonl": {TTFT, ITL}} {
+	for name, metrics := range map[string][]Metric{"sglang-bench-serving.jsonl": {TTFT, ITL}, "tacho-bench-serving-1.jsonl": {TTFT, TPOT, ITL, E2E}} {
 		f, err := Read("../../../testdata/results/" + name)
 		if err != nil {
 			t.Fatal(err)
@@ -66,14 +66,32 @@ func TestDetailsGiveTheRowsOwnPercentiles(t *testing.T) {
 		c := f.Runs[0].Cases[0]
 		same(t, []string{c.Flaw(), c.Setting("server.page_size"), c.Setting("server.port")}, []string{"", "16", ""})
 		for _, m := range metrics {
-			d := c.Requests.Distributions[m]
+			d, got := c.Requests.Distributions[m], map[float64]float64{}
+			for _, at := range d.Percentiles() {
+				got[at.P] = at.Time
+			}
 			for p, stage := range map[float64]Stage{50: m.Median(), 99: m.Tail()} {
-				want := c.Timings[stage].Latency
-				if !d.Detailed() || !slices.ContainsFunc(d.Percentiles(), func(at Percentile) bool { return at.P == p && math.Abs(at.Time/want-1) < 1e-6 }) {
-					t.Errorf("%s: the %v is %g, but the details give %v", name, stage, want, d.Percentiles())
+				if want := c.Timings[stage].Latency; !d.Detailed() || math.Abs(got[p]-want) > 1e-6*want {
+					t.Errorf("%s: the %v is %g, but the details give %g", name, stage, want, got[p])
 				}
 			}
 		}
+	}
+}
+
+// A measurement that was taken for a setting would keep repeats from pooling.
+func TestSettingsOfReleasedRows(t *testing.T) {
+	for name, want := range map[string]string{
+		"tacho-bench-server-1.jsonl": "backend model client_stream_interval dataset requested_cache_hit_rate seed temperature",
+		"tacho-bench-serving-1.jsonl": "backend base_url model ignore_eos random_range_ratio requests seed served_model_name stream tokenizer " +
+			"total_input_tokens total_output_tokens warmup_requests",
+	} {
+		f, err := Read("../../../testdata/results/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		keys := slices.DeleteFunc(SettingKeys(f.Runs[0].Cases...), func(key string) bool { return strings.Contains(key, ".") })
+		same(t, strings.Join(keys, " "), want)
 	}
 }
 
@@ -93,7 +111,7 @@ func TestKeysThatTachoAdds(t *testing.T) {
 	same(t, r.Caveats(Printable), []string{
 		"Incomplete at sharegpt, rate inf: cut short, and 1 request failed.",
 		"Timed with a profiler attached, which slows what it watches.",
-		"The client was the bottleneck at sharegpt, rate inf, so the server may be faster than it seems.",
+		"The client was a bottleneck, so the server may be faster than it seems, at sharegpt, rate inf.",
 	})
 }
 
