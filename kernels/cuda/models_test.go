@@ -13,11 +13,14 @@ import (
 	"tacho/bench/check"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
+	"tacho/engine/enginetest"
 	"tacho/kernels"
 	"tacho/kernels/ref"
 )
 
 const tiny = `{"num_hidden_layers": 2, "hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 500}`
+
+const tinier = `{"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "vocab_size": 64, "tie_word_embeddings": false}`
 
 func load(t testing.TB, dev kernels.Device, id, overrides string, o engine.Options) *engine.Engine {
 	t.Helper()
@@ -243,4 +246,11 @@ func TestRealShapes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTraffic(t *testing.T) {
+	d := open(t, Options{})
+	ckpt, err := checkpoint.Open(t.Context(), "meta-llama/Llama-3.2-1B", checkpoint.Options{Dummy: true, Overrides: scaled(d, tiny, tinier)})
+	must(t, err)
+	enginetest.Traffic(t, d, ckpt, scaled(d, 40, 3))
 }
