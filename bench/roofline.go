@@ -31,6 +31,7 @@ type opTime struct {
 	Time    jsonl.Float `json:"time"`
 	Bytes   int64       `json:"bytes"`
 	FLOPs   int64       `json:"flops"`
+	Saved   int64       `json:"flops_saved,omitzero"` // by the variant's method
 }
 
 // A tracedRun is a stage's time with and without tracing, taken back to back.
@@ -61,7 +62,7 @@ func newRoofline(runs []tracedRun) *roofline {
 					rowOf[key], r.Ops = len(r.Ops), append(r.Ops, key)
 				}
 				row, cost := &r.Ops[rowOf[key]], span.Op.Cost(step.Batch)
-				row.Calls, row.Bytes, row.FLOPs = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs
+				row.Calls, row.Bytes, row.FLOPs, row.Saved = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs, row.Saved+cost.Saved
 				row.Time += jsonl.Float(span.Time.Seconds() / float64(n))
 			}
 		}
@@ -69,7 +70,7 @@ func newRoofline(runs []tracedRun) *roofline {
 	r.Gaps = r.Traced
 	for i := range r.Ops {
 		row := &r.Ops[i]
-		row.Calls, row.Bytes, row.FLOPs = row.Calls/n, row.Bytes/int64(n), row.FLOPs/int64(n)
+		row.Calls, row.Bytes, row.FLOPs, row.Saved = row.Calls/n, row.Bytes/int64(n), row.FLOPs/int64(n), row.Saved/int64(n)
 		r.Gaps -= row.Time
 	}
 	slices.SortStableFunc(r.Ops, func(a, b opTime) int { return cmp.Compare(b.Time, a.Time) })
@@ -94,7 +95,7 @@ func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool)
 	var rows [][]any
 	var total work
 	for _, op := range r.Ops {
-		cost := workOf(op.Op, kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes})
+		cost := workOf(op.Op, kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes, Saved: op.Saved})
 		rows, total = append(rows, line([]any{op.Op, op.Variant, op.Shape, op.Calls}, op.Time, cost)), total.plus(cost)
 	}
 	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, work{}), line([]any{"total", "", "", ""}, r.Traced, total))

@@ -2,10 +2,13 @@ package kernels
 
 // A Cost is the least work that an op needs: the multiplies and adds of its
 // matrix products, and each byte of its operands moved once.
-type Cost struct{ FLOPs, Bytes int64 }
+type Cost struct {
+	FLOPs, Bytes int64
+	Saved        int64 // of the FLOPs, those that the op's variant keeps off the multipliers
+}
 
 // Plus returns the sum of two costs.
-func (c Cost) Plus(d Cost) Cost { return Cost{c.FLOPs + d.FLOPs, c.Bytes + d.Bytes} }
+func (c Cost) Plus(d Cost) Cost { return Cost{c.FLOPs + d.FLOPs, c.Bytes + d.Bytes, c.Saved + d.Saved} }
 
 // An Extent is one sequence's share of a step: New tokens after Past cached ones.
 type Extent struct{ Past, New int }
@@ -19,6 +22,7 @@ type work struct {
 // Cost returns the op's cost in a step over the given sequences.
 func (op Op) Cost(batch []Extent) Cost {
 	c := op.innerCost(batch)
+	c.Saved = int64(op.Saves * float64(c.FLOPs))
 	for o, x := range op.Operands() {
 		if !o.Indexed {
 			c.Bytes += int64(MatrixBytes(x.Type, x.Shape[0], x.Len()/max(x.Shape[0], 1)))

@@ -65,8 +65,9 @@ type Reading struct {
 // A Variant is one implementation of an op.
 type Variant struct {
 	Name   string
-	Misfit string // why it cannot run the op at hand; empty if it can
-	Rounds DType  // if set, it rounds activations to this narrower type before it multiplies them
+	Misfit string  // why it cannot run the op at hand; empty if it can
+	Rounds DType   // if set, it rounds activations to this narrower type before it multiplies them
+	Saves  float64 // the share of the op's multiplications that it does without
 }
 
 // Options tell [Device.Compile] how to run a program.

@@ -26,10 +26,11 @@ type Op struct {
 	Layer   int // -1 outside the layers
 	Out, In []Tensor
 	Attr    []float64
-	Parts   []Op   // what a fused op stands for
-	Variant string // set by [Select]
-	Rounds  DType  // set by Select, from the Variant
-	Within  *Def   // set by Select: the kind of op that was recorded, which this is or is a part of
+	Parts   []Op    // what a fused op stands for
+	Variant string  // set by [Select]
+	Rounds  DType   // set by Select, from the Variant
+	Saves   float64 // likewise
+	Within  *Def    // set by Select: the kind of op that was recorded, which this is or is a part of
 }
 
 func (op Op) String() string {
@@ -42,9 +43,13 @@ func (op Op) String() string {
 // Operands yields the op's outputs, then its inputs, each with its description.
 func (op Op) Operands() iter.Seq2[Operand, Tensor] {
 	return func(yield func(Operand, Tensor) bool) {
-		tensors := slices.Concat(op.Out, op.In)
-		for i, o := range slices.Concat(op.Def.Out, op.Def.In) {
-			if !yield(o, tensors[i]) {
+		for i, o := range op.Def.Out {
+			if !yield(o, op.Out[i]) {
+				return
+			}
+		}
+		for i, o := range op.Def.In {
+			if !yield(o, op.In[i]) {
 				return
 			}
 		}

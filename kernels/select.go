@@ -46,7 +46,8 @@ func Select(dev Device, ops []Op, forced map[string]string, preferred ...string)
 			}
 			continue
 		}
-		op.Variant, op.Rounds = name, variants[slices.IndexFunc(variants, func(v Variant) bool { return v.Name == name })].Rounds
+		v := variants[slices.IndexFunc(variants, func(v Variant) bool { return v.Name == name })]
+		op.Variant, op.Rounds, op.Saves = name, v.Rounds, v.Saves
 		selected = append(selected, op)
 	}
 	return selected, nil

@@ -78,13 +78,15 @@ func (v Variant) Misfit(args []byte) string { return v.Plan(1, args).Misfit }
 // A Plan is what a Variant says of an op.
 type Plan struct {
 	Misfit string
-	Rounds int64 // the type that it rounds activations to, or zero
+	Rounds int64   // the type that it rounds activations to, or zero
+	Saves  float64 // the share of the multiplications that it does without
+	Slow   bool    // another variant should run the op
 }
 
 // Plan asks v how it would run an op on that many threads.
 func (v Variant) Plan(threads int, args []byte) Plan {
 	plan := C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads))
-	return Plan{C.GoString(plan.misfit), int64(plan.rounds)}
+	return Plan{C.GoString(plan.misfit), int64(plan.rounds), float64(plan.saves), bool(plan.slow)}
 }
 
 // A Pool is the threads that run Programs, one at a time.

@@ -90,7 +90,7 @@ INLINE void copy_row(const Linear *l, int input, char *copy, int64_t r) {
 }
 
 // Copies some rows of x, normed if asked, in the type that they are multiplied in.
-static void copy_rows(const Linear *l, void *copy, int64_t from, int64_t to) {
+static __attribute__((unused)) void copy_rows(const Linear *l, void *copy, int64_t from, int64_t to) {
   for (int64_t r = from; r < to; r++)
     if (INT8_DOTS || (!BF16_DOTS && l->w->type == I8))
       copy_row(l, I8, copy, r);

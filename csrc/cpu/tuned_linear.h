@@ -18,6 +18,7 @@
 #pragma once
 
 #include "linear.h"
+#include "linear_ops.h"
 
 enum {
   TILE_ROWS = 6,
@@ -136,21 +137,6 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
     }
 }
 
-INLINE int64_t panels_of_y(const Linear *l) { return ceil_div(l->y->shape[1], PANEL); }
-INLINE int64_t panels_in_block(const Linear *l) { return is_gated(l) ? BLOCK_PANELS / 2 : BLOCK_PANELS; }
-INLINE int64_t col_blocks(const Linear *l) { return ceil_div(panels_of_y(l), panels_in_block(l)); }
-
-// The block whose panels are `apart` from each other, and before `end`.
-INLINE Block block_at(const Linear *l, int64_t panel, int64_t apart, int64_t end) {
-  Block b = {0};
-  for (int i = 0, n = panels_in_block(l); i < n; i++, panel += apart) {
-    b.panels += panel < end;
-    b.first[i] = b.panels > i ? panel * PANEL : b.first[i - 1];
-    if (is_gated(l)) b.first[n + i] = l->y->shape[1] + b.first[i];
-  }
-  return b;
-}
-
 static void many_rows(const Linear *l, const Job *job) {
   int64_t rows = l->y->shape[0], height = tile_rows(l->w->type), tiles = ceil_div(rows, height);
   int64_t row_blocks = job->count / col_blocks(l), i = job->index / col_blocks(l);
@@ -195,10 +181,7 @@ typedef struct {
 
 static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
   if (dot_misfit(l->w->type)) return (Plan){.misfit = dot_misfit(l->w->type)};
-  if (l->x->type != F32 || l->y->type != F32 || (l->residual && l->residual->type != F32))
-    return (Plan){.misfit = "needs float32 rows"};
-  if (is_gated(l) && l->y->shape[1] % PANEL)
-    return (Plan){.misfit = "needs a width that is a multiple of 16"};
+  if (rows_misfit(l)) return (Plan){.misfit = rows_misfit(l)};
   int64_t rows = l->y->shape[0], rounds = BF16_DOTS ? BF16 : 0;
   if (rows <= FEW_ROWS) {
     int64_t bytes = col_blocks(l) * BLOCK_PANELS * panel_bytes(l->w->type, l->w->shape[1]);
@@ -222,12 +205,7 @@ static void copy_job(const Linear *l, const Job *job) {
   copy_rows(l, job->shared, job->index * COPY_ROWS, min(l->x->shape[0], (job->index + 1) * COPY_ROWS));
 }
 
-// Makes a variant of an op from the fields of Linear that its arguments `a` add to matmul's.
-#define LINEAR_VARIANT(op, Args, ...)                                                             \
-  INLINE const Linear *op##_linear(Linear *l, const Args *a) {                                    \
-    *l = (Linear){&a->y, &a->x, &a->w, &a->bias, __VA_ARGS__};                                    \
-    return l;                                                                                     \
-  }                                                                                               \
+#define LINEAR_VARIANT(op)                                                                        \
   static void op##_copy(const Job *job) { copy_job(op##_linear(&(Linear){0}, job->args), job); }  \
   static void op##_many(const Job *job) { many_rows(op##_linear(&(Linear){0}, job->args), job); } \
   static void op##_few(const Job *job) { few_rows(op##_linear(&(Linear){0}, job->args), job); }   \
@@ -240,9 +218,4 @@ static void copy_job(const Linear *l, const Job *job) {
   }                                                                                               \
   VARIANT(op, ISA, TIER, op##_plan)
 
-#define NORMED .norm_weight = &a->norm_weight, .norm_bias = &a->norm_bias, .eps = a->eps, .center = a->center
-
-LINEAR_VARIANT(matmul, MatmulArgs, .activation = NO_ACTIVATION)
-LINEAR_VARIANT(matmul_add, MatmulAddArgs, .residual = &a->residual, .activation = NO_ACTIVATION)
-LINEAR_VARIANT(norm_matmul, NormMatmulArgs, NORMED, .activation = NO_ACTIVATION)
-LINEAR_VARIANT(norm_matmul_act, NormMatmulActArgs, NORMED, .activation = a->activation)
+EACH_LINEAR_OP(LINEAR_VARIANT)

@@ -85,11 +85,16 @@ func (d *device) variants(op string) []native.Variant {
 }
 
 func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
-	args := abi.Args(op)
+	var slow []kernels.Variant
+	args, misfit := abi.Args(op), abi.Misfit(op)
 	for _, v := range d.variants(op.Def.Name) {
-		plan := v.Plan(d.info.Threads, args)
-		all = append(all, kernels.Variant{Name: v.Name, Misfit: cmp.Or(abi.Misfit(op), plan.Misfit), Rounds: kernels.DType(plan.Rounds)})
+		plan, list := v.Plan(d.info.Threads, args), &all
+		if plan.Slow {
+			list = &slow
+		}
+		*list = append(*list, kernels.Variant{Name: v.Name, Misfit: cmp.Or(misfit, plan.Misfit), Rounds: kernels.DType(plan.Rounds), Saves: plan.Saves})
 	}
+	all = append(all, slow...)
 	d.vet(op, all)
 	return all
 }

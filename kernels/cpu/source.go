@@ -10,7 +10,9 @@ import (
 )
 
 // ownHeader matches the inclusion of one that is part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`#include "(linear|sampling)\.h"\n`)
+var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling)\.h"\n`)
+
+var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
 func readSource(name string) string {
 	text, _ := native.Sources.ReadFile(name)
@@ -29,7 +31,7 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		// A tuned variant is a header, which the unit of an instruction set includes.
 		comment, code, _ := strings.Cut(text, "#pragma once\n")
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
-		text = comment + strings.Replace(unit, "#include \"tuned.h\"\n", code+"\n", 1)
+		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
 	}
 	return ownHeader.ReplaceAllStringFunc(text, func(line string) string {
 		return strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1)

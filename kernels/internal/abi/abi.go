@@ -4,7 +4,6 @@ package abi
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 
 	"tacho/kernels"
 )
@@ -20,14 +19,17 @@ func Words(b []byte, words ...uint64) []byte {
 // Tensor appends a Tensor struct.
 func Tensor(b []byte, x kernels.Tensor) []byte {
 	b = Words(b, x.Addr, uint64(x.Type))
-	for _, n := range slices.Concat(x.Shape[:], x.Stride[:]) {
-		b = Words(b, uint64(n))
+	for _, sizes := range [...][4]int{x.Shape, x.Stride} {
+		for _, n := range sizes {
+			b = Words(b, uint64(n))
+		}
 	}
 	return b
 }
 
 // Args returns the op's struct: its outputs, inputs and attributes.
-func Args(op kernels.Op) (b []byte) {
+func Args(op kernels.Op) []byte {
+	b := make([]byte, 0, 80*(len(op.Out)+len(op.In))+8*len(op.Attr))
 	for _, x := range op.Operands() {
 		b = Tensor(b, x)
 	}

@@ -1,0 +1,245 @@
+// matmul, matmul_add, norm_matmul and norm_matmul_act with two multiplications
+// for every three products, by Winograd's inner product:
+//
+//   x₀w₀ + x₁w₁ = (x₀ + w₁)(x₁ + w₀) − x₀x₁ − w₀w₁
+//
+// The last two terms are summed once for each row and each column, and the two
+// additions go to adders that would idle. The third product is a plain one.
+//
+//   x, y, residual  [rows, …]  float32
+//   w               [n, k]     packed as tensor.h describes
+//
+// Mapping:   one phase copies x into tiles. In the next a job takes a block of
+//            rows and panels, widens a stretch of its weights to float32 in local
+//            scratch, and runs all its tiles over them.
+// Bound:     multiply-adds and additions alike. Wins from a few dozen rows.
+// Numerics:  float32. Over each stretch, rows of x and of w are first scaled to
+//            unit length, so the error is a few roundings of the product of
+//            their lengths. A row's result does not depend on the other rows.
+// Limits:    16-bit weights, whose own rounding dwarfs that; values whose squares
+//            are normal floats; and those of tuned_linear.h.
+// Reference: kernels/matmul.go, kernels/fused.go
+#pragma once
+
+#include "linear.h"
+#include "linear_ops.h"
+
+enum {
+  TILE_ROWS = 8,
+  TILE_VECTORS = 2,
+  TILE_COLS = TILE_VECTORS * LANES,
+  CHUNK = 3 * LANES,     // inputs: the first third pairs with the second
+  STRETCH = 16 * CHUNK,  // inputs whose widened weights stay in the second cache
+  JOB_ROWS = 256,        // at most
+  ENOUGH_ROWS = 40,      // to pay for the widening
+};
+
+// A stretch of a tile's rows of x, and of a tile's columns of w. Each has unit length.
+// Only the whole chunks pair up, and `pairs` is what that adds to the sums.
+typedef struct {
+  float length[TILE_ROWS], pairs[TILE_ROWS];
+  float chunks[][TILE_ROWS][CHUNK];
+} Inputs;
+
+typedef struct {
+  vec length[TILE_VECTORS], pairs[TILE_VECTORS];
+  vec values[STRETCH][TILE_VECTORS];
+} Weights;
+
+// Stretches are as even as whole chunks let them be.
+INLINE int64_t stretch_of(const Linear *l) {
+  return round_up(ceil_div(l->x->shape[1], ceil_div(l->x->shape[1], STRETCH)), CHUNK);
+}
+
+INLINE int64_t tiles_of(const Linear *l) { return ceil_div(l->x->shape[0], TILE_ROWS); }
+INLINE int64_t input_floats(const Linear *l) {
+  return sizeof(Inputs) / sizeof(float) + TILE_ROWS * stretch_of(l);
+}
+
+INLINE Inputs *inputs_at(const Linear *l, const Job *job, int64_t k, int64_t tile) {
+  return (Inputs *)(job->shared + (k / stretch_of(l) * tiles_of(l) + tile) * input_floats(l));
+}
+
+INLINE vec inverse_of(vec length) { return choose(length == 0, splat(0), 1 / length); }
+
+// Takes n inputs, which zeros follow up to a whole chunk.
+static void scale_inputs(Inputs *in, int r, const float *x, int64_t n) {
+  vec squares[3] = {0}, pairs = {0};
+  for (int64_t k = 0; k < n; k += CHUNK) {
+    UNROLL for (int i = 0; i < 3; i++) squares[i] += load(x + k + i * LANES) * load(x + k + i * LANES);
+  }
+  in->length[r] = sqrtf(sum_of(squares[0] + squares[1] + squares[2]));
+  vec inverse = inverse_of(splat(in->length[r]));
+  for (int64_t k = 0; k < n; k += CHUNK) {
+    float *chunk = in->chunks[k / CHUNK][r];
+    UNROLL for (int i = 0; i < CHUNK; i += LANES) store(chunk + i, load(x + k + i) * inverse);
+    if (k + CHUNK <= n) pairs += load(chunk) * load(chunk + LANES);
+  }
+  in->pairs[r] = sum_of(pairs);
+}
+
+// Spare rows of the last tile repeat the last row.
+static void copy_tile(const Linear *l, const Job *job) {
+  const int64_t depth = l->x->shape[1], stretch = stretch_of(l);
+  Tensor row = *l->x;
+  Linear one = *l;
+  one.x = &row;
+  memset(job->local + depth, 0, CHUNK * sizeof(float));
+  for (int r = 0; r < TILE_ROWS; r++) {
+    row.data = (float *)l->x->data + row_at(l->x, min(job->index * TILE_ROWS + r, l->x->shape[0] - 1));
+    copy_row(&one, F32, (char *)job->local, 0);
+    for (int64_t k = 0; k < depth; k += stretch)
+      scale_inputs(inputs_at(l, job, k, job->index), r, job->local + k, min(stretch, depth - k));
+  }
+}
+
+// The weights of a panel for inputs k and k + 1, where k is even.
+INLINE void load_two(int type, vec two[2], const char *panel, int64_t k) {
+  const char *line = panel + k * PANEL * size_of(type);
+  two[0] = type == BF16 ? (vec)((uvec)load(line) << 16) : load_as(type, line, 0);
+  two[1] = type == BF16 ? (vec)((uvec)load(line) & 0xffff0000) : load_as(type, line, PANEL);
+}
+
+INLINE void widen_as(int type, Weights *w, const char *const *panels, int64_t n) {
+  vec squares[BLOCK_PANELS][2] = {0}, two[2];
+  for (int64_t k = 0; k < n; k += 2) {
+    UNROLL for (int p = 0; p < BLOCK_PANELS; p++) {
+      load_two(type, two, panels[p], k);
+      UNROLL for (int i = 0; i < 2; i++) squares[p][i] += two[i] * two[i];
+    }
+  }
+  for (int t = 0; t < BLOCK_PANELS; t += TILE_VECTORS, w++) {
+    vec inverse[TILE_VECTORS], pairs[TILE_VECTORS][2] = {0};
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+      w->length[v] = _mm512_sqrt_ps(squares[t + v][0] + squares[t + v][1]);
+      inverse[v] = inverse_of(w->length[v]);
+    }
+    for (int64_t k = 0; k < n; k += 2) {
+      bool paired = k % CHUNK / LANES == 1 && k < n - n % CHUNK;
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+        load_two(type, two, panels[t + v], k);
+        UNROLL for (int i = 0; i < 2; i++) {
+          w->values[k + i][v] = two[i] *= inverse[v];
+          if (paired) pairs[v][i] += two[i] * w->values[k + i - LANES][v];
+        }
+      }
+    }
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) w->pairs[v] = pairs[v][0] + pairs[v][1];
+  }
+}
+
+// Lines of memory that a job will want next, which its tiles prefetch a few at a time.
+typedef struct {
+  const char *panels[BLOCK_PANELS];
+  int64_t at, end;
+} Coming;
+
+static Coming coming(const Linear *l, const Block *b, int64_t k) {
+  const int64_t line = PANEL * size_of(l->w->type);
+  Coming c = {.end = min(stretch_of(l), l->w->shape[1] - k) * line};
+  for (int p = 0; p < BLOCK_PANELS; p++) c.panels[p] = panel_of(l->w, b->first[p]) + k * line;
+  return c;
+}
+
+// Adds the products of n inputs to a tile of sums, or starts it with them.
+static void multiply_tile(float *sums, bool start, const Inputs *in, const Weights *w, int64_t n,
+                          Coming *next) {
+  vec sum[TILE_ROWS][TILE_VECTORS];
+  UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum[r][v] = -in->pairs[r] - w->pairs[v];
+  }
+  const vec(*values)[TILE_VECTORS] = w->values;
+  const float (*chunk)[TILE_ROWS][CHUNK] = in->chunks;
+  for (; n >= CHUNK; n -= CHUNK, values += CHUNK, chunk++) {
+    for (int64_t end = min(next->at + 128, next->end); next->at < end; next->at += 64) {
+      UNROLL for (int p = 0; p < BLOCK_PANELS; p++) __builtin_prefetch(next->panels[p] + next->at, 0, 2);
+    }
+    for (int64_t k = 0; k < LANES; k++) {
+      vec thirds[3][TILE_VECTORS];
+      UNROLL for (int i = 0; i < 3 * TILE_VECTORS; i++) {
+        thirds[i % 3][i / 3] = values[k + i % 3 * LANES][i / 3];
+        KEEP(thirds[i % 3][i / 3]);
+      }
+      UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+        const int far = (r + TILE_ROWS / 2) % TILE_ROWS;  // whose sums are not waiting for a product
+        vec x0 = splat_word(&(*chunk)[r][k]), x1 = splat_word(&(*chunk)[r][k + LANES]),
+            x2 = splat_word(&(*chunk)[far][k + 2 * LANES]);
+        UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+          sum[r][v] = multiply_add(sum[r][v], x0 + thirds[1][v], x1 + thirds[0][v]);
+          sum[far][v] = multiply_add(sum[far][v], x2, thirds[2][v]);
+        }
+      }
+    }
+  }
+  for (int64_t k = 0; k < n; k++) {
+    UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+      vec x = splat_word(&(*chunk)[r][k]);
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum[r][v] = multiply_add(sum[r][v], x, values[k][v]);
+    }
+  }
+  UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+      float *kept = sums + r * BLOCK_COLS + v * LANES;
+      store(kept, sum[r][v] * w->length[v] * in->length[r] + (start ? splat(0) : load(kept)));
+    }
+  }
+}
+
+INLINE Block block_of(const Linear *l, int64_t job) {
+  return block_at(l, job % col_blocks(l) * panels_in_block(l), 1, panels_of_y(l));
+}
+
+enum { WEIGHT_FLOATS = BLOCK_COLS / TILE_COLS * sizeof(Weights) / sizeof(float) };
+
+static void multiply_block(const Linear *l, const Job *job) {
+  const int64_t depth = l->w->shape[1], stretch = stretch_of(l), row_blocks = job->count / col_blocks(l);
+  const int64_t i = job->index / col_blocks(l), from = tiles_of(l) * i / row_blocks,
+                to = tiles_of(l) * (i + 1) / row_blocks;
+  const Block b = block_of(l, job->index), likely_next = block_of(l, job->index + job->threads);
+  Weights *w = (Weights *)job->local;
+  Ending ending;
+  load_ending(&ending, l, &b);
+  for (int64_t k = 0; k < depth; k += stretch) {
+    const int64_t n = min(stretch, depth - k);
+    const bool last = k + n == depth;
+    if (l->w->type == BF16) widen_as(BF16, w, coming(l, &b, k).panels, n);
+    if (l->w->type == F16) widen_as(F16, w, coming(l, &b, k).panels, n);
+    Coming next = last ? coming(l, &likely_next, 0) : coming(l, &b, k + n);
+    for (int64_t tile = from; tile < to; tile++) {
+      const int64_t row = tile * TILE_ROWS, rows = min(TILE_ROWS, l->y->shape[0] - row);
+      float *sums = job->local + WEIGHT_FLOATS + (tile - from) * TILE_ROWS * BLOCK_COLS;
+      for (int64_t r = row; last && r < row + rows; r++)
+        for (int p = 0; p < b.panels; p++)
+          __builtin_prefetch((float *)l->y->data + row_at(l->y, r) + b.first[p], 1);
+      for (int t = 0; t < BLOCK_COLS / TILE_COLS; t++)
+        multiply_tile(sums + t * TILE_COLS, k == 0, inputs_at(l, job, k, tile), w + t, n, &next);
+      if (last) finish(l, &b, &ending, row, rows, sums);
+    }
+  }
+}
+
+static Plan plan_winograd(const Linear *l, int threads, void (*copy)(const Job *),
+                          void (*multiply)(const Job *)) {
+  if (size_of(l->w->type) != 2) return (Plan){.misfit = "needs 16-bit weights"};
+  if (rows_misfit(l)) return (Plan){.misfit = rows_misfit(l)};
+  // Enough jobs that threads finish together, as long as each has rows to spread its widening over.
+  int64_t rows = l->y->shape[0], depth = l->x->shape[1];
+  int64_t row_blocks = max(ceil_div(rows, JOB_ROWS), min(ceil_div(8 * threads, col_blocks(l)), rows / 96));
+  return (Plan){
+      .phases = {{copy, tiles_of(l)}, {multiply, row_blocks * col_blocks(l)}},
+      .shared_floats = ceil_div(depth, stretch_of(l)) * tiles_of(l) * input_floats(l),
+      .local_floats = max(WEIGHT_FLOATS + JOB_ROWS * BLOCK_COLS, depth + PIECE),
+      .saves = 1.0f / 3,
+      .slow = rows < ENOUGH_ROWS,
+  };
+}
+
+#define WINOGRAD_VARIANT(op)                                                                               \
+  static void op##_copy(const Job *job) { copy_tile(op##_linear(&(Linear){0}, job->args), job); }          \
+  static void op##_multiply(const Job *job) { multiply_block(op##_linear(&(Linear){0}, job->args), job); } \
+  static Plan op##_plan(const void *args, int threads) {                                                   \
+    return plan_winograd(op##_linear(&(Linear){0}, args), threads, op##_copy, op##_multiply);              \
+  }                                                                                                        \
+  VARIANT(op, ISA, TIER, op##_plan)
+
+EACH_LINEAR_OP(WINOGRAD_VARIANT)
