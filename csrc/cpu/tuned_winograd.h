@@ -14,8 +14,8 @@
 //            scratch, and runs all its tiles over them.
 // Bound:     multiply-adds and additions alike. Wins from a few dozen rows.
 // Numerics:  float32. Over each stretch, rows of x and of w are first scaled to
-//            unit length, so the error is a few roundings of the product of
-//            their lengths. A row's result does not depend on the other rows.
+//            about unit length, so the error is a few roundings of the product
+//            of their lengths. A row's result does not depend on the other rows.
 // Limits:    16-bit weights, whose own rounding dwarfs that; values whose squares
 //            are normal floats; and those of tuned_linear.h.
 // Reference: kernels/matmul.go, kernels/fused.go
@@ -34,7 +34,7 @@ enum {
   ENOUGH_ROWS = 40,      // to pay for the widening
 };
 
-// A stretch of a tile's rows of x, and of a tile's columns of w. Each has unit length.
+// A stretch of a tile's rows of x, and of a tile's columns of w. Each has about unit length.
 // Only the whole chunks pair up, and `pairs` is what that adds to the sums.
 typedef struct {
   float length[TILE_ROWS], pairs[TILE_ROWS];
@@ -60,6 +60,8 @@ INLINE Inputs *inputs_at(const Linear *l, const Job *job, int64_t k, int64_t til
   return (Inputs *)(job->shared + (k / stretch_of(l) * tiles_of(l) + tile) * input_floats(l));
 }
 
+// A length is rounded down to a power of two, so that scaling by it is exact.
+INLINE vec length_of(vec squares) { return (vec)((uvec)_mm512_sqrt_ps(squares) & 0x7f800000); }
 INLINE vec inverse_of(vec length) { return choose(length == 0, splat(0), 1 / length); }
 
 // Takes n inputs, which zeros follow up to a whole chunk.
@@ -68,7 +70,7 @@ static void scale_inputs(Inputs *in, int r, const float *x, int64_t n) {
   for (int64_t k = 0; k < n; k += CHUNK) {
     UNROLL for (int i = 0; i < 3; i++) squares[i] += load(x + k + i * LANES) * load(x + k + i * LANES);
   }
-  in->length[r] = sqrtf(sum_of(squares[0] + squares[1] + squares[2]));
+  in->length[r] = length_of(splat(sum_of(squares[0] + squares[1] + squares[2])))[0];
   vec inverse = inverse_of(splat(in->length[r]));
   for (int64_t k = 0; k < n; k += CHUNK) {
     float *chunk = in->chunks[k / CHUNK][r];
@@ -111,7 +113,7 @@ INLINE void widen_as(int type, Weights *w, const char *const *panels, int64_t n)
   for (int t = 0; t < BLOCK_PANELS; t += TILE_VECTORS, w++) {
     vec inverse[TILE_VECTORS], pairs[TILE_VECTORS][2] = {0};
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-      w->length[v] = _mm512_sqrt_ps(squares[t + v][0] + squares[t + v][1]);
+      w->length[v] = length_of(squares[t + v][0] + squares[t + v][1]);
       inverse[v] = inverse_of(w->length[v]);
     }
     for (int64_t k = 0; k < n; k += 2) {
