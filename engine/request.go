@@ -63,6 +63,8 @@ func (r *Request) Check(c checkpoint.Config, context int) error {
 		return errors.New("the positions of a probe must rise from zero or more")
 	case r.MinTokens < 0 || r.MinTokens > r.NewTokens:
 		return fmt.Errorf("at least %d new tokens were asked for, and at most %d; the least must lie between 0 and the most", r.MinTokens, r.NewTokens)
+	case r.MinTokens > 0 && s.Temperature > maxPenalty:
+		return fmt.Errorf("stop tokens cannot be held back at a temperature of %g; the most is %g", s.Temperature, maxPenalty)
 	}
 	if err := cmp.Or(r.Penalties.check(), r.Scores.check(r)); err != nil {
 		return err

@@ -100,6 +100,7 @@ func TestServingRefusals(t *testing.T) {
 		"for repetition":         {Penalties: engine.Penalties{Repetition: -1}},
 		"outside the model's":    {Penalties: engine.Penalties{Bias: map[int32]float64{1 << 20: 1}}},
 		"at least 3":             {MinTokens: 3},
+		"cannot be held back":    {MinTokens: 1, Sampling: engine.Sampling{Temperature: 1e30}},
 		"most alternatives":      {Scores: &engine.Scores{Top: engine.MaxTop + 1}},
 		"cannot be scored":       {Scores: &engine.Scores{}, Forced: []int32{1}},
 		"only in a static batch": {Probe: &engine.Probe{}},

@@ -71,7 +71,7 @@ func (r *round) options(seed int) engine.Options {
 	o := engine.Options{
 		Policy:        [...]scheduler.Policy{scheduler.MaxUtilization, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization, scheduler.StaticBatch}[seed%4],
 		ReusePrefixes: seed%5 != 4, LookAhead: seed%3 != 2, Poison: true,
-		PageSize: 1 + r.IntN(5), MaxTokens: 48 + r.IntN(16), MaxSeqs: 3 + r.IntN(4), PrefillRows: 1 + r.IntN(24),
+		PageSize: 1 + r.IntN(5), MaxTokens: 44 + r.IntN(12), MaxSeqs: 3 + r.IntN(4), PrefillRows: 1 + r.IntN(24),
 	}
 	if r.IntN(3) > 0 {
 		o.DecodeBatches = []int{1, 4}
@@ -81,7 +81,7 @@ func (r *round) options(seed int) engine.Options {
 
 // request makes one, which may continue an earlier one's tokens.
 func (r *round) request() engine.Request {
-	q := engine.Request{NewTokens: 1 + r.IntN(20)}
+	q := engine.Request{NewTokens: 20 - r.IntN(1+r.IntN(20))}
 	if len(r.calls) > 0 && r.IntN(2) == 0 {
 		earlier := r.calls[r.IntN(len(r.calls))].want.Tokens
 		q.Prompt = slices.Clone(earlier[:min(r.IntN(len(earlier)+1), 16)])
@@ -89,7 +89,7 @@ func (r *round) request() engine.Request {
 	for range 1 + r.IntN(8) {
 		q.Prompt = append(q.Prompt, r.Int32N(int32(r.Config.Vocab)))
 	}
-	for range r.IntN(r.Config.Vocab / 8) {
+	for range r.IntN(r.Config.Vocab / 12) {
 		q.Stop = append(q.Stop, r.Int32N(int32(r.Config.Vocab)))
 	}
 	switch r.IntN(6) {

@@ -252,5 +252,5 @@ func TestTraffic(t *testing.T) {
 	d := open(t, Options{})
 	ckpt, err := checkpoint.Open(t.Context(), "meta-llama/Llama-3.2-1B", checkpoint.Options{Dummy: true, Overrides: scaled(d, tiny, tinier)})
 	must(t, err)
-	enginetest.Traffic(t, d, ckpt, scaled(d, 40, 3))
+	enginetest.Traffic(t, d, ckpt, scaled(d, 40, 6))
 }
