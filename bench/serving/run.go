@@ -96,7 +96,7 @@ func (r *run) describe(requests []dataset.Request) {
 	tooLong := 0
 	for _, q := range requests {
 		inputs, outputs = append(inputs, float64(q.InputLen)), append(outputs, float64(q.OutputLen))
-		if r.contextLen > 0 && q.InputLen+q.OutputLen > r.contextLen {
+		if !r.fits(q) {
 			tooLong++
 		}
 	}
@@ -112,13 +112,17 @@ func (r *run) describe(requests []dataset.Request) {
 	}
 }
 
+func (r *run) fits(q dataset.Request) bool {
+	return r.contextLen == 0 || q.InputLen+q.OutputLen <= r.contextLen
+}
+
 func extent(lengths []float64) string {
 	return fmt.Sprintf("min %.0f, mean %.1f, max %.0f", slices.Min(lengths), stat.Mean(lengths, nil), slices.Max(lengths))
 }
 
 func (r *run) measure(ctx context.Context, requests []dataset.Request) error {
 	jobs := r.plan(requests)
-	stopProfile, err := r.getReady(ctx, jobs[0])
+	stopProfile, err := r.getReady(ctx, jobs[max(slices.IndexFunc(requests, r.fits), 0)])
 	if err != nil && ctx.Err() != nil {
 		return errInterrupted
 	} else if err != nil {

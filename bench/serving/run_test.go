@@ -183,6 +183,15 @@ func TestTheStepsOfARun(t *testing.T) {
 	})
 }
 
+func TestTheWarmUpIsARequestThatFits(t *testing.T) {
+	onStage(t, "sglang", func(s *stage) {
+		s.Warmup, s.pages["/v1/models"] = 1, `{"data": [{"id": "demo", "max_model_len": 11}]}`
+		s.serveIn(1)
+		s.bench(append(asks("long", 2), asks("short", 1)...), "")
+		s.has(s.callsTo("generate")[0].body, `"text": "short"`)
+	})
+}
+
 func TestProfilersStartAndStopInPairs(t *testing.T) {
 	for _, c := range []struct{ workers, want, err string }{
 		{"", "start_profile@1 generate@1", ""},

@@ -159,6 +159,10 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte, mor
 	}
 	defer reply.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<20)) // the status is news enough
+	if bytes.HasPrefix(text, []byte("data:")) {
+		first, _ := newEvents(bytes.NewReader(text)).next()
+		text = first.data
+	}
 	said := message(text)
 	if to := reply.Header.Get("Location"); to != "" {
 		said = "it redirects to " + to

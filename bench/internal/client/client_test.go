@@ -86,12 +86,13 @@ func TestBadSettingsAreRefusedUnquoted(t *testing.T) {
 
 func TestErrorsAreInTheServersWords(t *testing.T) {
 	for body, want := range map[string]string{
-		`{"error": {"message": "too long"}}`:         ": too long",
-		`{"error": "Unauthorized"}`:                  ": Unauthorized",
-		`{"object": "error", "message": "no model"}`: ": no model",
-		`{"detail": [{"loc": 1}]}`:                   `: [{"loc": 1}]`,
-		"two\nlines \x1b[2J":                         `: two lines \x1b[2J`,
-		"":                                           "",
+		`{"error": {"message": "too long"}}`:                ": too long",
+		"data: {\"error\": \"too long\"}\n\ndata: [DONE]\n": ": too long",
+		`{"error": "Unauthorized"}`:                         ": Unauthorized",
+		`{"object": "error", "message": "no model"}`:        ": no model",
+		`{"detail": [{"loc": 1}]}`:                          `: [{"loc": 1}]`,
+		"two\nlines \x1b[2J":                                `: two lines \x1b[2J`,
+		"":                                                  "",
 	} {
 		c := serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, body, http.StatusBadRequest) })
 		wantError(t, c.StopProfile(t.Context()), "/stop_profile: 400 Bad Request"+want)
