@@ -3,8 +3,10 @@ package serving
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,28 +20,31 @@ import (
 
 // BenchmarkLoad holds over 5,000 streams and 100,000 chunks a second open against a mock in a process of its own.
 // The mock sends the first token at once, so the whole TTFT is overhead: the client's, the kernel's and the mock's.
+// Over TCP the mock's writes alone take most of a core. A Unix socket spares it that, and the client little.
 //
 //	go test ./bench/serving -run - -bench Load -benchtime 1x
 func BenchmarkLoad(b *testing.B) {
 	for _, backend := range []string{"sglang", "vllm-chat"} {
-		b.Run("backend="+backend, func(b *testing.B) {
-			for b.Loop() {
-				benchmarkLoad(b, backend)
-			}
-		})
+		for _, network := range []string{"tcp", "unix"} {
+			b.Run("backend="+backend+"/network="+network, func(b *testing.B) {
+				for b.Loop() {
+					benchmarkLoad(b, backend, network)
+				}
+			})
+		}
 	}
 }
 
 const (
-	mockTokens = 101
+	mockTokens = 201
 	mockPeriod = 50 * time.Millisecond
 	mockLife   = (mockTokens - 1) * mockPeriod
-	mockRate   = 1040 // requests a second
+	mockRate   = 520 // requests a second
 )
 
-func benchmarkLoad(b *testing.B, backend string) {
-	mock := exec.CommandContext(b.Context(), os.Args[0])
-	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK="+backend), os.Stderr
+func benchmarkLoad(b *testing.B, backend, network string) {
+	mock := exec.CommandContext(b.Context(), os.Args[0], backend, network)
+	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK=1"), os.Stderr
 	stop, err := mock.StdinPipe()
 	must(b, err)
 	pipe, err := mock.StdoutPipe()
@@ -48,12 +53,15 @@ func benchmarkLoad(b *testing.B, backend string) {
 	said := bufio.NewReader(pipe)
 
 	r := testRun(b, backend)
-	r.Host, r.Rate = "127.0.0.1", mockRate
-	_, err = fmt.Fscanln(said, &r.Port)
+	var address string
+	_, err = fmt.Fscanln(said, &address)
 	must(b, err)
+	if r.Rate, r.BaseURL = mockRate, "http://"+address; network == "unix" {
+		r.BaseURL, r.dial = "http://mock", func(context.Context, string, string) (net.Conn, error) { return net.Dial(network, address) }
+	}
 	r.server, err = r.client(r.url(0))
 	must(b, err)
-	jobs := r.plan(asks(strings.Repeat(strings.Repeat("x", 1000)+" ", 15*mockRate), mockTokens))
+	jobs := r.plan(asks(strings.Repeat(strings.Repeat("x", 1000)+" ", 20*mockRate), mockTokens))
 	before := cpuTime(b)
 	p := r.play(b.Context(), jobs, func() {})
 	clientCPU := cpuTime(b) - before
@@ -76,14 +84,16 @@ func benchmarkLoad(b *testing.B, backend string) {
 		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(series(s.requests[5:15]).quantile(0.5)), "streams")
-	b.ReportMetric(float64(series(s.tokens[5:15]).quantile(0.5)), "chunks/s")
+	b.ReportMetric(float64(series(s.requests[10:20]).quantile(0.5)), "streams")
+	b.ReportMetric(float64(series(s.tokens[10:20]).quantile(0.5)), "chunks/s")
 	b.ReportMetric(float64(ttft.quantile(0.5)), "median-ttft-ms")
 	b.ReportMetric(float64(ttft.quantile(0.99)), "p99-ttft-ms")
 	b.ReportMetric(float64(s.P99ReadLag), "p99-read-lag-ms")
 	b.ReportMetric(clientCPU.Seconds()*1e6/float64(s.Output), "client-cpu-us/chunk")
 	b.ReportMetric((mock.ProcessState.UserTime()+mock.ProcessState.SystemTime()).Seconds()*1e6/float64(s.Output), "mock-cpu-us/chunk")
-	b.ReportMetric(mockDelay, "mock-median-delay-ms")
+	if network == "tcp" {
+		b.ReportMetric(mockDelay, "mock-median-delay-ms")
+	}
 }
 
 func cpuTime(b *testing.B) time.Duration {
@@ -93,8 +103,8 @@ func cpuTime(b *testing.B) time.Duration {
 }
 
 func TestMain(m *testing.M) {
-	if backend := os.Getenv("TACHO_TEST_AS_MOCK"); backend != "" {
-		serveMock(backends[backend].protocol)
+	if os.Getenv("TACHO_TEST_AS_MOCK") != "" {
+		serveMock(backends[os.Args[1]].protocol, os.Args[2])
 		return
 	}
 	os.Exit(m.Run())
@@ -121,18 +131,24 @@ func mockChunks(p protocol) (all [][]byte) {
 	return all
 }
 
-// serveMock serves on one thread, with one write for each chunk, until its input ends. It prints its port, and
-// at the end the median ms from the kernel's receipt of a request to the first write.
-func serveMock(p protocol) {
-	listener, poller := check(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)), check(unix.EpollCreate1(0))
+// serveMock serves on one thread, with one write for each chunk, until its input ends. It prints its address, and
+// at the end the median ms from the kernel's receipt of a request to the first write, which only TCP tells.
+func serveMock(p protocol, network string) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	l := check(config.Listen(context.Background(), network, map[string]string{"tcp": "127.0.0.1:0", "unix": fmt.Sprint("@tacho-mock-", os.Getpid())}[network]))
+	file := check(l.(interface{ File() (*os.File, error) }).File())
+	defer file.Close()
+	listener, poller := int(file.Fd()), check(unix.EpollCreate1(0))
+	if network == "tcp" {
+		check(0, unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
+		check(0, unix.SetsockoptString(listener, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")) // the cheapest
+		check(0, unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1))
+	}
 	watch := func(fd int) {
 		check(0, unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}))
 	}
-	check(0, unix.SetsockoptInt(listener, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
-	check(0, unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1))
-	check(0, unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	check(0, unix.Listen(listener, 4096))
-	fmt.Println(check(unix.Getsockname(listener)).(*unix.SockaddrInet4).Port)
+	fmt.Println(l.Addr())
 	watch(listener)
 	watch(unix.Stdin)
 
@@ -172,12 +188,13 @@ func serveMock(p protocol) {
 				conn, _, err := unix.Accept(listener)
 				watch(check(conn, err))
 			default:
-				n, _, _, _, err := unix.Recvmsg(fd, buffer, control, 0)
+				n, stamp, _, _, err := unix.Recvmsg(fd, buffer, control, 0)
 				if bytes.HasSuffix(buffer[:check(n, err)], []byte("}")) {
 					check(0, unix.EpollCtl(poller, unix.EPOLL_CTL_DEL, fd, nil))
-					var came unix.Timespec
-					check(binary.Decode(control[unix.CmsgLen(0):], binary.NativeEndian, &came))
-					delays = append(delays, ms(time.Since(time.Unix(came.Unix()))))
+					if came := new(unix.Timespec); stamp > 0 {
+						check(binary.Decode(control[unix.CmsgLen(0):], binary.NativeEndian, came))
+						delays = append(delays, ms(time.Since(time.Unix(came.Unix()))))
+					}
 					write(stream{fd, 0, time.Now()})
 				}
 			}

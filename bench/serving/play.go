@@ -183,12 +183,11 @@ func (p *play) send(ctx context.Context, j job, a ask, o *outcome) {
 	limited, cancel := context.WithTimeout(ctx, p.Timeout)
 	defer cancel()
 
-	body := a.body
-	if a.body = nil; p.PrintRequests {
-		defer p.printRequest(body, o)
+	if p.PrintRequests {
+		defer p.printRequest(a.body, o)
 	}
 	sent := time.Now()
-	end, err := p.server.Stream(limited, p.path, body, header, func(data []byte, at time.Time) error {
+	end, err := p.server.Stream(limited, p.path, a.body, header, func(data []byte, at time.Time) error {
 		return o.add(p.protocol, a, data, at.Sub(sent))
 	})
 	o.wasSent, o.sent, o.end = true, sent.Sub(p.start), time.Since(p.start)
