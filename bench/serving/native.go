@@ -1,7 +1,6 @@
 package serving
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -10,11 +9,9 @@ import (
 	"tacho/bench/internal/client"
 )
 
-// addNative reads an event that repeats all before it. To parse each in full
-// would take time quadratic in the reply's length, so those in the middle are
-// only searched for their count.
+// addNative reads an event that repeats all before it. Those in the middle are only searched for their count.
 func (r *reply) addNative(a ask, data []byte, at time.Duration) error {
-	tokens, unfinished := skim(data)
+	_, tokens, unfinished := client.Skim(data)
 	if r.skimmed = unfinished && len(r.text) > 0 && tokens < a.tokens; !r.skimmed {
 		var e struct {
 			Text string
@@ -43,19 +40,4 @@ func (r *reply) addNative(a ask, data []byte, at time.Duration) error {
 		r.chunks, r.tokens = append(r.chunks, chunk{at: at, tokens: int32(tokens - r.tokens)}), tokens
 	}
 	return nil
-}
-
-// skim returns the count in a native event, if it plainly has one and no reason to end.
-func skim(data []byte) (tokens int, ok bool) {
-	// In a string, a key's closing quote would follow a backslash.
-	_, meta, _ := bytes.Cut(data, []byte(`"meta_info":`))
-	_, finish, _ := bytes.Cut(meta, []byte(`"finish_reason":`))
-	_, count, _ := bytes.Cut(meta, []byte(`"completion_tokens":`))
-	for _, digit := range bytes.TrimLeft(count, " ") {
-		if digit < '0' || digit > '9' || tokens > maxTokens {
-			break
-		}
-		tokens = 10*tokens + int(digit-'0')
-	}
-	return tokens, tokens > 0 && bytes.HasPrefix(bytes.TrimLeft(finish, " "), []byte("null")) && bytes.HasSuffix(data, []byte("}"))
 }

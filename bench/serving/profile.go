@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
+	"path/filepath"
 	"time"
 
 	"tacho/bench/internal/client"
@@ -17,7 +17,9 @@ func (r *run) startProfile(ctx context.Context) (stop func(ctx context.Context, 
 		return func(context.Context, bool) error { return nil }, nil
 	}
 	p, now := *r.Profile, time.Now()
-	p.OutputDir = path.Join(p.OutputDir, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1000))
+	if p.OutputDir, err = filepath.Abs(filepath.Join(p.OutputDir, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1000))); err != nil {
+		return nil, err
+	}
 	stopsItself := p.Steps > 0 && len(r.ProfileWorkers) == 0
 	if p.ByStage && p.Steps == 0 {
 		p.Steps = 5

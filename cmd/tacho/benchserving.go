@@ -161,9 +161,7 @@ func (f *servingFlags) settle() error {
 		return err
 	}
 	f.Dataset, f.ProgressBar, f.Timeout = f.data.Dataset, !f.noBar, time.Duration(f.timeout*1e9)
-	if strings.HasPrefix(f.Backend, "sglang") && slices.Contains([]string{"true", "1"}, strings.ToLower(os.Getenv("SGLANG_IS_IN_CI"))) {
-		f.Flush = true
-	}
+	f.Flush = f.Flush || strings.HasPrefix(f.Backend, "sglang") && inSGLangsCI()
 	f.LoadTokenizer = func(ctx context.Context, name string) (*tokenizer.Tokenizer, error) {
 		folder, err := checkpoint.OpenFolder(name, f.Dataset.Hub)
 		if err != nil {
@@ -189,7 +187,7 @@ func (f *servingFlags) settle() error {
 	return nil
 }
 
-func (f *servingFlags) settleProfile() error {
+func (f *servingFlags) settleProfile() (err error) {
 	workers := slices.Concat(f.prefillers, f.decoders)
 	switch {
 	case len(f.prefillers) > 0 && len(f.decoders) > 0:
@@ -201,15 +199,12 @@ func (f *servingFlags) settleProfile() error {
 	case f.separated != (len(workers) > 0):
 		return usagef("to profile workers, give both --pd-separated and their URLs, in --profile-prefill-url or --profile-decode-url")
 	}
-	f.profile.OutputDir = cmp.Or(f.profile.OutputDir, os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp")
-	f.Profile, f.ProfileWorkers = &f.profile, workers
-	return nil
+	if f.Profile, f.ProfileWorkers = &f.profile, workers; f.profile.OutputDir == "" {
+		f.profile.OutputDir, err = defaultTraceDir()
+	}
+	return err
 }
 
 func (f *servingFlags) ignore(reason string, names ...string) {
-	for _, name := range names {
-		if f.flags.Changed(name) {
-			f.log.warnf("--%s is ignored: %s", name, reason)
-		}
-	}
+	(&engineFlags{flags: f.flags, log: f.log}).ignore(reason, names...)
 }
