@@ -12,18 +12,21 @@ import (
 
 const (
 	guardBytes = 512
+	smallShare = 16   // of all that a copy takes, one part in this many is small
 	poison     = 0xff // a NaN in every floating-point type, and -1 as an integer
 )
 
-// Copies are a Snapshot's op on a device, each with operands of its own.
+// Copies are a Snapshot's op on a device, each with operands of its own. Those
+// that are small beside its weight they share, since a model has them in cache.
 type Copies struct {
 	Ops []kernels.Op
 
 	from   *Snapshot
 	dev    kernels.Device
-	starts []int            // of each operand, in image
-	image  []byte           // all operands but the weight, with NaN around them
-	memory kernels.Tensor   // an image for each copy, then the temporaries that they share
+	starts []int          // of each operand, in image
+	image  []byte         // all operands but the weight, with NaN around them
+	memory kernels.Tensor // the images, then the temporaries that all copies share
+	images int
 	owned  []kernels.Tensor // memory, then the weights
 }
 
@@ -56,7 +59,10 @@ func (s *Snapshot) Footprint() int64 {
 // Place puts n copies of s on a device, which are to be freed.
 func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 	starts, size := s.layout()
-	c := &Copies{from: s, dev: dev, starts: starts, image: bytes.Repeat([]byte{poison}, size)}
+	c := &Copies{from: s, dev: dev, starts: starts, image: bytes.Repeat([]byte{poison}, size), images: n}
+	if int64(size) < s.Footprint()/smallShare {
+		c.images = 1
+	}
 	for i, o := range s.operands {
 		if o.Present() && !o.role.Weight && !o.fresh() {
 			scatter(o.Tensor, c.image[starts[i]:], o.data)
@@ -66,11 +72,11 @@ func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 	if _, err := s.record(b, func(_ int, o operand) kernels.Tensor { return o.Tensor }); err != nil {
 		return nil, err
 	}
-	if c.memory, err = dev.Alloc(kernels.I32, (n*size+b.WorkspaceBytes())/4); err != nil {
+	if c.memory, err = dev.Alloc(kernels.I32, (c.images*size+b.WorkspaceBytes())/4); err != nil {
 		return nil, err
 	}
 	c.owned = append(c.owned, c.memory)
-	b = kernels.NewBuilder(c.memory.Addr+uint64(n*size), s.activation())
+	b = kernels.NewBuilder(c.memory.Addr+uint64(c.images*size), s.activation())
 	for len(c.Ops) < n {
 		if err := c.add(b); err != nil {
 			return nil, errors.Join(err, c.Free())
@@ -80,7 +86,7 @@ func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 }
 
 func (c *Copies) add(b *kernels.Builder) error {
-	home := c.memory.Slice(0, len(c.Ops)*len(c.image)/4, len(c.image)/4)
+	home := c.memory.Slice(0, len(c.Ops)%c.images*len(c.image)/4, len(c.image)/4)
 	weights := map[int]kernels.Tensor{}
 	for i, o := range c.from.operands {
 		if o.role.Weight {
