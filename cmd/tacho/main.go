@@ -37,7 +37,7 @@ func run(args []string) int {
 	cobra.AddTemplateFunc("build", bench.ThisBuild)
 	root.SetVersionTemplate("tacho {{build}}\n")
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(benchCommand(), serveCommand(), abCommand(), checkCommand(), dumpCommand(), opCommand(), generateCommand(), tokenizeCommand(), infoCommand(), benchServerCommand(), benchServingCommand(), compareCommand(), reportCommand())
+	root.AddCommand(benchCommand(), serveCommand(), profileCommand(), abCommand(), checkCommand(), dumpCommand(), opCommand(), generateCommand(), tokenizeCommand(), infoCommand(), benchServerCommand(), benchServingCommand(), compareCommand(), reportCommand())
 
 	err := execute(root, args)
 	switch {

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -128,7 +127,7 @@ func (f *serverFlags) serverOptions(ctx context.Context, m model) (o server.Opti
 		Name: cmp.Or(f.name, f.model), ModelPath: f.model, TokenizerPath: cmp.Or(f.tokenizer, f.model), WeightVersion: f.weightVersion,
 		Settings: f.settings(), APIKey: f.apiKey, Metrics: f.metrics, Warnings: f.log.warnings(),
 		MaxQueued: f.maxQueued, StreamInterval: f.streamInterval, SampleSteps: f.sampleInterval,
-		StuckAfter: duration(f.stuckAfter), DrainTimeout: duration(f.drainDeadline),
+		StuckAfter: f.stuckAfter, DrainTimeout: f.drainTimeout,
 		Sampling: engine.Sampling{Temperature: 1, Seed: uint64(f.seed)},
 	}
 	traceDir, err := defaultTraceDir()
@@ -154,8 +153,6 @@ func (f *serverFlags) serverOptions(ctx context.Context, m model) (o server.Opti
 	o.Stop = slices.DeleteFunc(slices.Clone(o.Stop), func(id int32) bool { return int(id) >= m.Config.Vocab })
 	return o, err
 }
-
-func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
 // serverTokenizer returns nil if the server is to go without one.
 func (f *serverFlags) serverTokenizer(ctx context.Context, m model) (*tokenizer.Tokenizer, error) {
@@ -188,7 +185,7 @@ func (f *serverFlags) settings() map[string]any {
 		}
 		name, text := strings.ReplaceAll(flag.Name, "-", "_"), flag.Value.String()
 		switch kind := flag.Value.Type(); {
-		case text == "":
+		case text == "", text == "0" && slices.Contains([]string{"max_total_tokens", "max_prefill_tokens", "cuda_graph_max_bs"}, name):
 			all[name] = nil
 		case kind == "bool" || kind == "int" || kind == "float":
 			all[name] = json.RawMessage(text)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"math"
+	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -13,33 +15,29 @@ const apiKeyVariable = "TACHO_API_KEY"
 type serverFlags struct {
 	*engineFlags
 
-	host                      string
-	port                      int
-	name, weightVersion       string
-	apiKey                    string
-	metrics                   bool
-	streamInterval            int
-	sampleInterval            int
-	chatTemplate              string
-	noTokenizer, noWarmUp     bool
-	samplingDefaults          string
-	policy                    string
-	noReuse, noLookAhead      bool
-	maxQueued, maxPrefill     int
-	stuckAfter, drainDeadline float64 // seconds
-	traceDirs                 []string
+	host                     string
+	port                     int
+	name, weightVersion      string
+	apiKey                   string
+	metrics                  bool
+	streamInterval           int
+	sampleInterval           int
+	chatTemplate             string
+	noTokenizer, noWarmUp    bool
+	samplingDefaults         string
+	policy                   string
+	noReuse, noLookAhead     bool
+	maxQueued, maxPrefill    int
+	stuckAfter, drainTimeout time.Duration
+	traceDirs                []string
 }
 
 // addServerFlags adds the engine's flags too.
 func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	f := &serverFlags{
 		port: 30000, streamInterval: 1, sampleInterval: 40, samplingDefaults: "model", policy: "max_utilization",
-		maxQueued: 16384, stuckAfter: 300, drainDeadline: 30,
+		maxQueued: 16384, stuckAfter: 5 * time.Minute, drainTimeout: 30 * time.Second,
 	}
-	seconds := func(to *float64) value[float64] {
-		return number(to, "of seconds, above 0 and at most a million", func(v float64) bool { return v > 0 && v <= 1e6 })
-	}
-
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	set.SortFlags = false
 	set.StringVar(&f.host, "host", "127.0.0.1", "the address to listen on")
@@ -61,8 +59,8 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	set.Var(choice(&f.samplingDefaults, "model", "openai"), "sampling-defaults", "of the /v1 routes: model for those of generation_config.json, or openai")
 	set.StringVar(&f.weightVersion, "weight-version", "default", "a label in each reply of /generate")
 	set.BoolVar(&f.noWarmUp, "skip-server-warmup", false, "compile each step when it is first needed")
-	set.Var(seconds(&f.stuckAfter), "watchdog-timeout", "seconds that a step may take before /health says 503")
-	set.Var(seconds(&f.drainDeadline), "drain-timeout", "seconds that requests get to finish after SIGTERM")
+	set.Var(secondsValue{&f.stuckAfter}, "watchdog-timeout", "seconds that a step may take before /health says 503")
+	set.Var(secondsValue{&f.drainTimeout}, "drain-timeout", "seconds that requests get to finish after SIGTERM")
 	set.Var(pathList{&f.traceDirs}, "allow-trace-dir", "more folders that /start_profile may write in")
 	last(set, "drain-timeout", "allow-trace-dir")
 
@@ -70,4 +68,16 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	flags.AddFlagSet(set)
 	f.engineFlags = newEngineFlags(flags, true)
 	return f
+}
+
+// A secondsValue is a duration that is given in seconds.
+type secondsValue struct{ to *time.Duration }
+
+func (secondsValue) Type() string     { return "float" }
+func (s secondsValue) String() string { return fmt.Sprint(s.to.Seconds()) }
+
+func (s secondsValue) Set(text string) error {
+	v, err := number(nil, "of seconds, from 0.001 to a million", func(v float64) bool { return v >= 1e-3 && v <= 1e6 }).parse(text)
+	*s.to = time.Duration(v * float64(time.Second))
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"strings"
 	"unicode/utf8"
 
 	"tacho/engine"
@@ -33,7 +34,7 @@ func (s *service) completions(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		}
-		c, scoreFrom := completion{service: s}, len(prompt)
+		c, scoreFrom := completion{service: s, scored: text{tokenizer: s.Tokenizer}}, len(prompt)
 		if b.Echo && b.Prompt.ids != nil {
 			c.echo, scoreFrom = new(s.Tokenizer.Decode(prompt)), 0
 		} else if b.Echo {
@@ -70,7 +71,8 @@ func (b *completionsBody) check(s *service) error {
 type completion struct {
 	*service
 	echo   *string // the prompt's text, if the reply starts with it
-	offset int     // the characters of all tokens scored so far
+	scored text    // of the tokens that have been scored
+	offset int     // the characters taken from it
 }
 
 type completionScores struct {
@@ -90,8 +92,13 @@ func (p *completion) choice(c chunk) choice {
 	}
 	l := &completionScores{[]string{}, []*float32{}, []map[string]float32{}, []int{}}
 	if echoes {
+		p.scored.skipSpecial = !strings.HasPrefix(*p.echo, p.tokenText(c.Prompt[0])) // the tokenizer added it
 		p.addToken(l, c.Prompt[0], nil, nil)
+		p.scored.skipSpecial = false
 		p.addScores(l, c.PromptScores)
+	}
+	if c.first() {
+		p.scored, p.offset = text{tokenizer: p.Tokenizer, prompt: c.Prompt, skipSpecial: c.text.skipSpecial}, utf8.RuneCountInString(or(p.echo, ""))
 	}
 	p.addScores(l, c.OutputScores[c.from:c.taken])
 	choice.LogProbs = l
@@ -109,7 +116,8 @@ func (p *completion) addScores(l *completionScores, scores []engine.Score) {
 }
 
 func (p *completion) addToken(l *completionScores, id int32, logProb *float32, top map[string]float32) {
-	token := p.tokenText(id)
-	l.Tokens, l.LogProbs, l.Top, l.Offsets = append(l.Tokens, token), append(l.LogProbs, logProb), append(l.Top, top), append(l.Offsets, p.offset)
-	p.offset += utf8.RuneCountInString(token)
+	l.Tokens, l.LogProbs, l.Top = append(l.Tokens, p.tokenText(id)), append(l.LogProbs, logProb), append(l.Top, top)
+	l.Offsets = append(l.Offsets, p.offset+utf8.RuneCountInString(p.scored.held()))
+	p.scored.add(id, false)
+	p.offset += utf8.RuneCountInString(p.scored.take())
 }

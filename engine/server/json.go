@@ -18,17 +18,18 @@ import (
 
 type object = map[string]any
 
+var errTooLarge = failf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB; send the prompts in several requests", maxBody>>20)
+
 // readBody fills a struct from a request's JSON, if it has any.
 func readBody(r *http.Request, into any) error {
-	tooLarge := failf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB; send the prompts in several requests", maxBody>>20)
 	if r.ContentLength > maxBody {
-		return tooLarge
+		return errTooLarge
 	}
-	body, err := io.ReadAll(r.Body)
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return tooLarge
-	} else if err != nil {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
+	if err != nil {
 		return fmt.Errorf("the body could not be read: %w", err)
+	} else if len(body) > maxBody {
+		return errTooLarge
 	}
 	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); len(body) == 0 {
 		return nil

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
+	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,8 +16,20 @@ import (
 type route func(http.ResponseWriter, *http.Request) error
 
 func (f route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := f(w, r); err != nil {
+	if err := f(w, r); errors.Is(err, errTooLarge) {
+		refuseBody(w, r, err)
+	} else if err != nil {
 		fail(w, r, err)
+	}
+}
+
+// refuseBody answers at once, and then takes the rest of the body for a while: many clients read nothing before they have sent all.
+func refuseBody(w http.ResponseWriter, r *http.Request, err error) {
+	control := http.NewResponseController(w)
+	w.Header().Set("Connection", "close")
+	fail(w, r, err)
+	if cmp.Or(control.Flush(), control.SetReadDeadline(time.Now().Add(closeTimeout))) == nil {
+		_, _ = io.CopyN(io.Discard, r.Body, 16*maxBody) // however it ends, so does the connection
 	}
 }
 
@@ -51,7 +66,6 @@ func (s *service) routes() *http.ServeMux {
 var openRoutes = []string{"/health", "/health_generate", "/metrics"}
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 	w = impatient{w, http.NewResponseController(w)}
 	switch service := s.service.Load(); {
 	case !slices.Contains(openRoutes, r.URL.Path) && !s.authorized(r):

@@ -39,7 +39,7 @@ func (t *text) add(id int32, mayStop bool) (stop string) {
 	if !mayStop || len(t.stops) == 0 {
 		return ""
 	}
-	all := append(t.pending, t.stream.Held()...) //nolint:gocritic // what is held is only looked at
+	all := append(t.pending, t.held()...) //nolint:gocritic // what is held is only looked at
 	first := len(all)
 	for _, candidate := range t.stops {
 		from := max(known-len(candidate)+1, 0)
@@ -54,6 +54,14 @@ func (t *text) add(id int32, mayStop bool) (stop string) {
 		t.pending, t.ended = all[:first], true
 	}
 	return stop
+}
+
+// held returns the characters that follow those pending, but are not yet certain.
+func (t *text) held() string {
+	if t.stream == nil {
+		return ""
+	}
+	return t.stream.Held()
 }
 
 // end follows the last token.
