@@ -20,17 +20,32 @@ const (
 	// I8 is for weight matrices alone. Each row has a scale, and a product
 	// quantises the inputs too, in blocks of [QuantBlock].
 	I8
+	// E4M3 and E5M2 are floats of one byte, for KV caches. [Encode] saturates
+	// finite values. E4M3 has no infinity, and gives NaN for one.
+	E4M3
+	E5M2
+	// FP8 is for weight matrices alone, as are the next two: E4M3 elements
+	// with a float32 scale for each 128 inputs of a row.
+	FP8
+	// MXFP4 has e2m1 elements, with a power of two (e8m0) for each 32 inputs of a row.
+	MXFP4
+	// NVFP4 has e2m1 elements, with an E4M3 scale for each 16 inputs of a row
+	// and a float32 scale for each row.
+	NVFP4
 )
 
 var dtypes = [...]struct {
 	name string
 	size int
-}{{"none", 0}, F32: {"float32", 4}, F16: {"float16", 2}, BF16: {"bfloat16", 2}, I32: {"int32", 4}, F64: {"float64", 8}, I8: {"int8", 1}}
+}{
+	{"none", 0}, F32: {"float32", 4}, F16: {"float16", 2}, BF16: {"bfloat16", 2}, I32: {"int32", 4}, F64: {"float64", 8}, I8: {"int8", 1},
+	E4M3: {"float8_e4m3fn", 1}, E5M2: {"float8_e5m2", 1}, FP8: {"fp8", 1}, MXFP4: {"mxfp4", 1}, NVFP4: {"nvfp4", 1},
+}
 
-// String returns the name that PyTorch gives the type.
+// String returns the name that PyTorch gives the type, if it has it.
 func (t DType) String() string { return dtypes[t].name }
 
-// Size returns the bytes in one element.
+// Size returns the bytes in one element, rounded up. [MatrixBytes] gives those of a weight.
 func (t DType) Size() int { return dtypes[t].size }
 
 // Decode fills dst with the first elements of src, which holds type t.
@@ -60,6 +75,14 @@ func Decode[F float32 | float64](dst []F, t DType, src []byte) {
 	case I8:
 		for i := range dst {
 			dst[i] = F(int8(src[i]))
+		}
+	case E4M3:
+		for i := range dst {
+			dst[i] = F(e4m3Values[src[i]])
+		}
+	case E5M2:
+		for i := range dst {
+			dst[i] = F(e5m2Values[src[i]])
 		}
 	}
 }
@@ -91,6 +114,14 @@ func Encode[F float32 | float64](dst []byte, t DType, src []F) {
 	case I8:
 		for i, v := range src {
 			dst[i] = byte(int8(v))
+		}
+	case E4M3:
+		for i, v := range src {
+			dst[i] = e4m3.encode(float32(v))
+		}
+	case E5M2:
+		for i, v := range src {
+			dst[i] = e5m2.encode(float32(v))
 		}
 	}
 }

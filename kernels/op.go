@@ -156,7 +156,7 @@ func (op Op) bind() (dims, error) {
 			continue
 		case x.Rank() != len(o.Dims):
 			return nil, fmt.Errorf("%s is %v, but must have the dimensions %v", o.Name, x, o.Dims)
-		case o.Type == 0 && (x.Type == I32 || x.Type == I8 && !o.Weight):
+		case o.Type == 0 && (x.Type == I32 || x.Type.Quantized() && !o.Weight):
 			return nil, fmt.Errorf("%s is %v, but must be floating-point", o.Name, x)
 		case o.Type != 0 && x.Type != o.Type:
 			return nil, fmt.Errorf("%s is %v, but must be %v", o.Name, x, o.Type)

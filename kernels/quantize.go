@@ -26,18 +26,31 @@ func quantize[F float32 | float64](values []F) (scale float32) {
 }
 
 // MatrixBytes returns the size of a row-major matrix. One of type [I8] is
-// followed by a float32 scale for each row.
+// followed by a float32 scale for each row. One of [FP8], [MXFP4] or [NVFP4] has
+// up to three parts, each starting at a multiple of 16 bytes: the elements, with
+// rows padded to whole bytes and the first of a byte's two in its low bits; the
+// blocks' scales, row by row; and the rows' scales.
 func MatrixBytes(t DType, rows, cols int) int {
-	if t == I8 {
+	switch {
+	case t == I8:
 		return rows * (cols + F32.Size())
+	case t.ScaleBlock() > 0:
+		_, _, end := scaledParts(t, rows, cols)
+		return end
 	}
 	return rows * cols * t.Size()
 }
 
 // EncodeRows stores whole rows of the row-major matrix w, from row first on, in
-// its memory. If it quantises the values, it overwrites them.
+// its memory. If it quantises the values, it may overwrite them.
 func EncodeRows(memory []byte, w Tensor, first int, values []float32) {
 	cols := max(w.Shape[1], 1)
+	if w.Type.ScaleBlock() > 0 {
+		for row := range len(values) / cols {
+			scaledRowOf(memory, w, first+row).quantize(values[row*cols:][:cols])
+		}
+		return
+	}
 	for row := 0; w.Type == I8 && row*cols < len(values); row++ {
 		Encode(memory[w.Len()+(first+row)*F32.Size():], F32, []float32{quantize(values[row*cols:][:cols])})
 	}

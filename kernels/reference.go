@@ -63,6 +63,10 @@ func (v view) from(index ...int) []byte {
 
 func (v view) row(index ...int) []float64 {
 	row := make([]float64, v.Shape[len(index)])
+	if v.Type.ScaleBlock() > 0 {
+		dequantize(row, scaledRowOf(v.mem, v.Tensor, index[0]))
+		return row
+	}
 	Decode(row, v.Type, v.from(index...))
 	if v.Type == I8 {
 		var scale [1]float64

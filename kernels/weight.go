@@ -1,6 +1,11 @@
 package kernels
 
-import "math"
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"sync"
+)
 
 // A Weight is a vector or matrix that a Device has loaded. A vector is an
 // ordinary tensor. Only ops can read a matrix, whose layout is the Device's.
@@ -20,6 +25,23 @@ type Block struct {
 
 	Seed      uint64
 	Mean, Std float32
+
+	// Scales is set if Type is [FP8], [MXFP4] or [NVFP4]. Data then holds the
+	// elements alone, as the first part of a row-major matrix does.
+	Scales *Scales
+}
+
+// Scales are those of a quantised [Block]: a row-major grid, with one for each tile of weights.
+type Scales struct {
+	Data       []byte
+	Type       DType   // of Data for FP8; the FP4 types have their own, of one byte
+	Rows, Cols int     // of a tile; for the FP4 types, 1 and their ScaleBlock
+	Global     float32 // NVFP4's scale of every row
+}
+
+// Fits reports whether a matrix of b's Type holds b exactly, which takes tiles that split none of its blocks.
+func (b Block) Fits() bool {
+	return b.Scales == nil || b.Scales.Cols%b.Type.ScaleBlock() == 0 || b.Scales.Cols >= b.Cols
 }
 
 // Shape returns the weight's dimensions.
@@ -46,8 +68,82 @@ func (s WeightSource) Read(dst []float32, first int) {
 	}
 }
 
+// Store puts n rows, from row first on, in the memory of the row-major matrix w,
+// from its row at on. A quantised block that has w's type, and [Block.Fits] it,
+// is copied bit for bit; any other goes through [EncodeRows]. It is safe for concurrent use.
+func (s WeightSource) Store(memory []byte, w Tensor, at, first, n int) {
+	const together = 16 // rows, so that a transposed block is read by whole cache lines
+	cols := max(w.Shape[1], 1)
+	buffer := rowBuffers.Get().(*[]float32)
+	defer rowBuffers.Put(buffer)
+	for _, b := range s {
+		for step := 1; n > 0 && first < b.Rows; at, first, n = at+step, first+step, n-step {
+			if b.Scales != nil && b.Type == w.Type && b.Fits() {
+				b.copyRow(scaledRowOf(memory, w, at), first)
+				continue
+			}
+			step = min(together, n, b.Rows-first)
+			*buffer = slices.Grow((*buffer)[:0], step*cols)[:step*cols]
+			b.read(*buffer, first, cols)
+			EncodeRows(memory, w, at, *buffer)
+		}
+		first -= b.Rows
+	}
+}
+
+var rowBuffers = sync.Pool{New: func() any { return new([]float32) }}
+
+// stored returns a row of a quantised block where it lies, with the scales of its tiles.
+func (b Block) stored(row int) scaledRow {
+	s, r := b.Scales, scaledRow{t: b.Type}
+	codes, scales := ceilDiv(b.Cols*scaledTypes[b.Type].bits, 8), ceilDiv(b.Cols, s.Cols)*max(s.Type.Size(), 1)
+	r.codes, r.scales = b.Data[row*codes:][:codes], s.Data[row/s.Rows*scales:][:scales]
+	if b.Type == NVFP4 {
+		r.rowScale = binary.LittleEndian.AppendUint32(nil, math.Float32bits(s.Global))
+	}
+	return r
+}
+
+// tileScale returns the scale of an FP8 block's row at a column.
+func (b Block) tileScale(r scaledRow, col int) float32 {
+	var scale [1]float32
+	Decode(scale[:], b.Scales.Type, r.scales[col/b.Scales.Cols*b.Scales.Type.Size():])
+	return scale[0]
+}
+
+func (b Block) copyRow(dst scaledRow, row int) {
+	src := b.stored(row)
+	copy(dst.codes, src.codes)
+	copy(dst.rowScale, src.rowScale)
+	if b.Type != FP8 {
+		copy(dst.scales, src.scales)
+		return
+	}
+	for i := range len(dst.scales) / 4 {
+		putFloat(dst.scales[4*i:], b.tileScale(src, i*FP8.ScaleBlock()))
+	}
+}
+
+func (b Block) readScaled(dst []float32, row int) {
+	src := b.stored(row)
+	if b.Type != FP8 {
+		dequantize(dst, src)
+		return
+	}
+	for from := 0; from < len(dst); from += b.Scales.Cols {
+		scale := b.tileScale(src, from)
+		for i := from; i < min(from+b.Scales.Cols, len(dst)); i++ {
+			dst[i] = scale * e4m3Values[src.codes[i]]
+		}
+	}
+}
+
 func (b Block) read(dst []float32, first, cols int) {
 	switch {
+	case b.Scales != nil:
+		for row := range len(dst) / cols {
+			b.readScaled(dst[row*cols:][:cols], first+row)
+		}
 	case b.Data == nil:
 		for i := range dst {
 			// The product is exact in float64, so fusing it with the sum changes no bit.

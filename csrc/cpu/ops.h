@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-enum { F32 = 1, F16, BF16, I32, I8 = 6 };  // kernels.DType
-enum { SILU, GELU, GELU_TANH, RELU };      // kernels.Activation
+enum { F32 = 1, F16, BF16, I32, I8 = 6, E4M3, E5M2, FP8, MXFP4, NVFP4 };  // kernels.DType
+enum { SILU, GELU, GELU_TANH, RELU };                                     // kernels.Activation
 enum { NO_TOKEN = -1 };
 
 typedef struct {

@@ -60,9 +60,14 @@ var panels = host.Layout{
 	Bytes: func(t kernels.DType, rows, cols int) int {
 		return (rows + native.PanelRows - 1) / native.PanelRows * native.PanelBytes(int64(t), cols)
 	},
-	Store: func(memory []byte, w kernels.Tensor, first int, values []float32) {
+	Store: func(memory []byte, w kernels.Tensor, src kernels.WeightSource, first, n int) {
 		t, cols := int64(w.Type), w.Shape[1]
-		native.Pack(memory[first/native.PanelRows*native.PanelBytes(t, cols):], t, values, cols)
+		buffer := make([]float32, native.PanelRows*cols)
+		for row := first; row < first+n; row += native.PanelRows {
+			values := buffer[:min(native.PanelRows, first+n-row)*cols]
+			src.Read(values, row)
+			native.Pack(memory[row/native.PanelRows*native.PanelBytes(t, cols):], t, values, cols)
+		}
 	},
 }
 

@@ -80,11 +80,15 @@ func (m *Memory) Free(x kernels.Tensor) error {
 type Layout struct {
 	Rows  int
 	Bytes func(t kernels.DType, rows, cols int) int
-	Store func(memory []byte, w kernels.Tensor, first int, values []float32)
+	Store func(memory []byte, w kernels.Tensor, src kernels.WeightSource, first, n int)
 }
 
 // RowMajor is the layout of an ordinary tensor.
-var RowMajor = Layout{Rows: 16, Bytes: kernels.MatrixBytes, Store: kernels.EncodeRows}
+var RowMajor = Layout{Rows: 16, Bytes: kernels.MatrixBytes, Store: storeRows}
+
+func storeRows(memory []byte, w kernels.Tensor, src kernels.WeightSource, first, n int) {
+	src.Store(memory, w, first, first, n)
+}
 
 // Load converts src to type t and stores it in the given layout.
 func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threads int) (kernels.Weight, error) {
@@ -107,12 +111,7 @@ func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threa
 
 	w := kernels.NewTensor(address(dst), t, shape...)
 	parallel.Ranges(threads, roundUp(rows, l.Rows)/l.Rows, func(lo, hi int) {
-		buffer := make([]float32, l.Rows*cols)
-		for g := lo; g < hi; g++ {
-			values := buffer[:min(l.Rows, rows-g*l.Rows)*cols]
-			src.Read(values, g*l.Rows)
-			l.Store(dst, w, g*l.Rows, values)
-		}
+		l.Store(dst, w, src, lo*l.Rows, min(hi*l.Rows, rows)-lo*l.Rows)
 	})
 	return kernels.Weight{Data: w}, nil
 }
