@@ -23,8 +23,12 @@ func (l *loader) findWords() []int32 {
 	for _, pattern := range []*regexp.Regexp{twoWords, twoCharacters} {
 		words := slices.DeleteFunc(slices.Clone(l.ordinary), func(id int32) bool {
 			twice := []int32{id, id}
-			text := l.t.Decode(twice)
-			return !pattern.MatchString(text) || !slices.Equal(l.t.EncodeBare(text), twice)
+			if !pattern.MatchString(l.t.Decode(twice)) {
+				return true
+			}
+			// Some tokenizers put a space before the first.
+			again := l.t.EncodeBare(l.t.Decode([]int32{id, id, id}))
+			return !slices.Equal(again[max(len(again)-2, 0):], twice)
 		})
 		if len(words) >= minWords {
 			return words
