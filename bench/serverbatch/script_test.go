@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -82,7 +83,7 @@ func steady(c call) {
 		fmt.Fprint(c, "[]")
 		return
 	}
-	prompts, want := append(c.body.InputIDs, c.body.Prompt...), c.body.MaxTokens+c.body.Params.MaxTokens
+	prompts, want := slices.Concat(c.body.InputIDs, c.body.Prompt), c.body.MaxTokens+c.body.Params.MaxTokens
 	for n := 1; n <= want; n++ {
 		time.Sleep(100 * time.Millisecond)
 		for i, prompt := range prompts {

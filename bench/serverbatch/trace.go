@@ -50,8 +50,8 @@ func (r *run) trace(ctx context.Context, s shape) (dir string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(p.OutputDir); err != nil {
-		r.Infof("the traces are in %s on the server's machine", p.OutputDir)
+	if findTrace(p.OutputDir, "") == nil {
+		r.Warnf("%s has no trace on this machine; look on the server's, and in its log", p.OutputDir)
 	} else if r.info.JSON != nil {
 		if err := os.WriteFile(filepath.Join(p.OutputDir, "server_args.json"), r.info.JSON, 0o666); err != nil {
 			r.Warnf("the server's settings are not saved beside its traces: %v", err)

@@ -48,6 +48,7 @@ func benchServerCommand() *cobra.Command {
 	f.addCases(flags)
 	f.addOutput(flags)
 	usual(flags)
+	last(flags, "input-len-step-percentage")
 	flags.Var(number(&f.HourlyPrice, "above 0", func(v float64) bool { return v > 0 }), "hourly-price",
 		"dollars for one device, in the report's costs (default: 4 for a Blackwell, else 2)")
 	f.server = addServerFlags(f.ofServer)
@@ -82,7 +83,7 @@ func (f *serverBatchFlags) addOutput(flags *pflag.FlagSet) {
 	flags.StringVar(&f.RunName, "run-name", "default", "a label for each result row")
 	flags.Var(path(&f.ResultFile), "result-filename", "rows are appended to it; empty for none")
 	flags.Var(path(&f.ArrayFile), "pydantic-result-filename", "also write all results to it, as one JSON array")
-	flags.Var(argList{&f.ServerArgs}, "server-args-for-metrics", "words to store in that array as server_args")
+	flags.Var(argList{headerList{&f.ServerArgs}}, "server-args-for-metrics", "words to store in that array as server_args")
 	flags.BoolVar(&f.ShowReport, "show-report", false, "end with a Markdown table")
 	flags.BoolVar(&f.noSummary, "no-append-to-github-summary", false, "keep that table out of GITHUB_STEP_SUMMARY")
 	p := &f.profile
@@ -95,17 +96,10 @@ func (f *serverBatchFlags) addOutput(flags *pflag.FlagSet) {
 }
 
 // argList takes any number of words, as they are.
-type argList struct{ to *[]string }
+type argList struct{ headerList }
 
 func (argList) allowsNone() bool { return true }
-func (argList) takesWords()      {}
 func (argList) Type() string     { return "WORD..." }
-func (l argList) String() string { return strings.Join(*l.to, " ") }
-
-func (l argList) Set(word string) error {
-	*l.to = append(*l.to, word)
-	return nil
-}
 
 func (f *serverBatchFlags) run(cmd *cobra.Command) (err error) {
 	s := f.server

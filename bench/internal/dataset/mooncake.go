@@ -28,6 +28,9 @@ func (l *loader) mooncake(ctx context.Context) ([]Request, error) {
 		return nil, err
 	}
 	o, first := l.Mooncake, *records[0].Millis
+	if o.TrueLengths && !l.AsIDs {
+		l.Infof("making and counting the text of %d long prompts; with --tokenize-prompt there is none to make", len(records))
+	}
 	return each(ctx, len(records)*o.Rounds, func(i int) (r Request, err error) {
 		record := records[i/o.Rounds]
 		at := (*record.Millis - first) * o.Slowdown * float64(time.Millisecond)

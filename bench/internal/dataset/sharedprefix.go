@@ -33,7 +33,7 @@ func (l *loader) sharedPrefix(ctx context.Context) ([]Request, error) {
 	requests, err := each(ctx, count, func(i int) (r Request, _ error) {
 		group, rng := i/o.PerGroup, l.rng("request", i)
 		questionLen, outputLen := draw(rng, o.QuestionLen, o.RangeRatio), draw(rng, o.OutputLen, o.RangeRatio)
-		text := prefixes[group].text + prefixSeparator + l.randomText(rng, questionLen)
+		text := prefixes[group].text + prefixSeparator + l.continuation(rng, questionLen)
 		if o.FastPrepare && !l.AsIDs {
 			r = Request{Text: text, InputLen: prefixes[group].tokens + around + questionLen, OutputLen: outputLen}
 		} else {

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 const (
@@ -67,6 +68,16 @@ func (l *loader) spell(ids []int32, rng *rand.Rand) (text string, tokens int) {
 func (l *loader) randomText(rng *rand.Rand, n int) string {
 	text, _ := l.spell(l.appendWords(nil, rng, n), rng)
 	return text
+}
+
+// continuation is randomText to follow other text, so it keeps the leading space that some tokenizers strip.
+func (l *loader) continuation(rng *rand.Rand, n int) string {
+	s := l.t.NewStream(l.words()[:1])
+	var text strings.Builder
+	for _, id := range l.appendWords(nil, rng, n) {
+		text.WriteString(s.Add(id))
+	}
+	return text.String() + s.Flush()
 }
 
 // sized makes a request of as many tokens as ids. In a text, the frame takes

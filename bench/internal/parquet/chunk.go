@@ -49,7 +49,7 @@ func (c *chunk) read(file []byte, m *format.ColumnMetaData) error {
 
 func (c *chunk) addPage(h *format.PageHeader, page []byte) (err error) {
 	var levels []byte
-	ok := true
+	var ok bool
 	if v2, isV2 := h.DataPageHeaderV2.Get(); isV2 {
 		// Here the levels come before the compressed part.
 		if levels, page, ok = cut(page, int(v2.DefinitionLevelsByteLength)); !ok {
@@ -117,7 +117,7 @@ func (c *chunk) decode(encoding format.Encoding, data []byte) (values [][]byte, 
 	if encoding == format.Plain {
 		return splitPlain(data), nil
 	}
-	if encoding != format.RLEDictionary && encoding != format.PlainDictionary {
+	if encoding != format.RLEDictionary && encoding != format.PlainDictionary { //nolint:staticcheck // older files have it
 		return nil, fmt.Errorf("the encoding %v is not supported", encoding)
 	}
 	indices, err := new(rle.DictionaryEncoding).DecodeInt32(nil, data)
