@@ -47,7 +47,7 @@ test: $(if $(CUDA_HOME),test-cuda) $(if $(CAN_CROSS),test-arm)
 	@test -n '$(CUDA_HOME)' || echo "not run here: CUDA on the simulator, which needs the toolkit (set CUDA_HOME)"
 	@test -n '$(CAN_CROSS)' || echo "not run here: the NEON variants under emulation, which needs $(CROSS_CC) and qemu-aarch64"
 	@test -n '$(CUTLASS_HOME)' || echo "not run here: the simulator's layouts against CuTe (set CUTLASS_HOME)"
-	@echo "not run here: the comparisons with transformers, which download gpt2 (make test-models)"
+	@echo "not run here: the comparisons with transformers, which download gpt2, and the openai package (make test-models)"
 	@test -n "$$TACHO_TOKENIZER_CORPUS" || echo "not run here: other people's tokenizers (set TACHO_TOKENIZER_CORPUS)"
 	@for isa in avx2 avx512f avx512_bf16 avx512_vnni; do grep -qw $$isa /proc/cpuinfo || echo "not run here: the variants for $$isa, which this processor lacks"; done
 
@@ -72,7 +72,7 @@ test-cuda: gpu-kit
 
 # These two need the packages of .ci/requirements.txt; lint also needs golangci-lint, clang-format and shellcheck.
 test-models:
-	TACHO_TEST_PYTHON=$$(command -v $(PYTHON)) go test -count=1 -run Transformers ./cmd/tacho
+	TACHO_TEST_PYTHON=$$(command -v $(PYTHON)) go test -count=1 -run 'Transformers|OpenAIPackage' ./cmd/tacho
 
 lint: $(if $(CUDA_HOME),fatbin)
 	golangci-lint run
@@ -80,7 +80,7 @@ lint: $(if $(CUDA_HOME),fatbin)
 	clang-format --dry-run --Werror $$(git ls-files '*.c' '*.h' '*.cc' '*.cu' '*.cuh')
 	shellcheck --severity=warning .ci/run $$(git ls-files '*.sh')
 	$(PYTHON) -m ruff check
-	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip --allow-untyped-decorators bench
+	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip --allow-untyped-decorators bench testdata/openai_client.py
 
 # tacho beside llama.cpp. It needs cmake, npm, and Python's gguf package.
 MODELS ?= HuggingFaceTB/SmolLM2-135M Qwen/Qwen3-0.6B meta-llama/Llama-3.2-1B

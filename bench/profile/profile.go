@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"tacho/bench/internal/client"
@@ -75,6 +76,9 @@ func (c Capture) Run(ctx context.Context, out, notes io.Writer) error {
 
 	// An interrupt must not leave it unknown whether the server was armed.
 	if err := server.Call(context.WithoutCancel(ctx), http.MethodPost, "/start_profile", c.body(dir), nil); err != nil {
+		if strings.Contains(err.Error(), "--allow-trace-dir") {
+			err = fmt.Errorf("%w; or add --download here", err)
+		}
 		return errors.Join(err, os.Remove(settings), os.Remove(dir))
 	}
 	w := watcher{Capture: c, server: server, dir: dir, out: out, notes: notes}

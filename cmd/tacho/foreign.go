@@ -85,7 +85,7 @@ func (all foreignFlags) judge(flags *pflag.FlagSet, log logger) (err error) {
 		case f == nil, f.harmless != "" && f.given == f.harmless:
 		case !f.refused:
 			ignored = append(ignored, "--"+flag.Name+" is ignored: "+f.reason)
-		case f.kind == "switch" || f.given == "":
+		case f.kind == "switch" || f.given == "" || strings.HasSuffix(flag.Name, "-key"):
 			err = cmp.Or(err, usagef("--%s is not supported: %s; drop it", flag.Name, f.reason))
 		default:
 			err = cmp.Or(err, usagef("--%s %s is not supported: %s; drop it", flag.Name, f.given, f.reason))

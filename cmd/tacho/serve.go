@@ -81,7 +81,10 @@ func (f *serverFlags) serve(ctx context.Context) error {
 		f.log.infof("max_total_num_tokens=%d, max_running_requests=%d, context_len=%d", e.Budget.MaxTokens, e.Budget.MaxSeqs, e.Budget.Context)
 		ctx, stop := interruptible(ctx)
 		defer stop()
-		defer context.AfterFunc(ctx, func() { f.log.infof("draining for %v at most; a second signal ends the server now", o.DrainTimeout) })()
+		defer context.AfterFunc(ctx, func() {
+			stop() // so that what follows is true as soon as it is said
+			f.log.infof("draining for %v at most; a second signal ends the server now", o.DrainTimeout)
+		})()
 		if err := s.Run(ctx, e); err != nil {
 			return errors.New(err.Error()) // not wrapped, or a GPU's fault would start the server again to find it
 		}
