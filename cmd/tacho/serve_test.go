@@ -26,8 +26,8 @@ type daemon struct {
 	url, key       string
 }
 
-func (u *user) background(line string, more ...string) *daemon {
-	d := &daemon{user: u, cmd: u.command(line, more...)}
+func (u *user) background(line string) *daemon {
+	d := &daemon{user: u, cmd: u.command(line)}
 	stdout, err := d.cmd.StdoutPipe()
 	must(u.T, err)
 	stderr, err := d.cmd.StderrPipe()

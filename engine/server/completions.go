@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -108,8 +109,8 @@ func (p *completion) choice(c chunk) choice {
 func (p *completion) addScores(l *completionScores, scores []engine.Score) {
 	for _, score := range scores {
 		top := map[string]float32{}
-		for i := len(score.Top) - 1; i >= 0; i-- { // of tokens with one text, the likeliest stays
-			top[p.tokenText(score.Top[i].Token)] = logProb(score.Top[i])
+		for _, rival := range slices.Backward(score.Top) { // of tokens with one text, the likeliest stays
+			top[p.tokenText(rival.Token)] = logProb(rival)
 		}
 		p.addToken(l, score.Token, new(logProb(score)), top)
 	}
