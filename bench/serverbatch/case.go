@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// chanceHits is the share of their tokens that random prompts may have in common without a warning.
+const chanceHits = 0.05
+
 // runCase runs and prints one case. If arm is not nil, it is called just before the batch is sent.
 func (r *run) runCase(ctx context.Context, s shape, hitRate float64, arm func(shape) error) (result, error) {
 	b, err := r.makeBatch(ctx, s)
@@ -35,6 +38,9 @@ func (r *run) runCase(ctx context.Context, s shape, hitRate float64, arm func(sh
 	result := r.measure(s, b, t)
 	if after := r.readCounters(ctx); before != nil && after != nil && after.prompt > before.prompt {
 		result.hitRate = new((after.cached - before.cached) / (after.prompt - before.prompt))
+	}
+	if got := result.hitRate; r.endless != nil && got != nil && *got > hitRate+chanceHits {
+		r.Warnf("%.0f%% of the prompt tokens came from the server's cache, where %.0f%% were meant to; some prompts may start alike", 100**got, 100*hitRate)
 	}
 	if !r.VLLM {
 		// The measurement is whole, so it is kept even if the server has gone.

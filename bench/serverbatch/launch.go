@@ -87,7 +87,7 @@ func (c *child) death() error {
 	if c.err == nil {
 		return errors.New("the server was stopped by another process")
 	}
-	return fmt.Errorf("the server ended (%w); its own words are above", c.err)
+	return fmt.Errorf("the server ended (%w); its output is above", c.err)
 }
 
 // stop ends the child and its children, and waits for that.

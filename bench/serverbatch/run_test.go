@@ -29,6 +29,7 @@ func TestFiguresFollowFromTheScript(t *testing.T) {
 		"#Input tokens: 200\n#Output tokens: 22\nbatch size: 2\ninput_len: 100\noutput_len: 11\nlatency: 1.10 s\ninput throughput: 2000.00 tok/s\n"+
 		"output throughput: 22.00 tok/s\nlast_ttft: 0.10 s\nlast generation throughput: 150.46 tok/s\ncache hit rate: 0.2500\n"+
 		"decode rate: 20.00 tok/s\nmeasured ITL: 100.00 ms\n\nResults are saved to ")
+	s.has(s.log.String(), "25% of the prompt tokens came from the server's cache, where 0% were meant to")
 	s.has(s.callsTo("/generate")[0].sent("input_ids"), `{"parallel_batch":true,"return_logprob":false,"sampling_params":`+
 		`{"ignore_eos":true,"json_schema":null,"max_new_tokens":11,"stream_interval":1,"temperature":0.5},"stream":true}`)
 

@@ -66,6 +66,9 @@ func (l *loader) readTrace(ctx context.Context) (records []traceRecord, err erro
 			return flaw(`the record has no "input_length"`)
 		}
 		r.OutputLen = cmp.Or(r.OutputLen, defaultOutputLen)
+		for i, id := range r.Blocks {
+			r.Blocks[i] = json.Number(strings.TrimSuffix(id.String(), ".0"))
+		}
 		records = append(records, r)
 		if l.Mooncake.TrueLengths {
 			tokens += int(r.InputLen)

@@ -12,7 +12,7 @@ import (
 const trace = `{"timestamp": 1040, "input_length": 900, "output_length": 2, "hash_ids": [0, 1]}
 {"timestamp": 1000, "input_length": 1100, "hash_ids": [0, 4294967297, 5]}
 {"input_length": 1}
-{"timestamp": 1040.5, "input_length": 1300, "output_length": 7, "hash_ids": [0, 1]}
+{"timestamp": 1040.5, "input_length": 1300, "output_length": 7, "hash_ids": [0.0, 1.0]}
 {"timestamp": 0, "input_length": 9, "hash_ids": []}
 `
 
