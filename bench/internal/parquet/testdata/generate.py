@@ -38,7 +38,8 @@ def main() -> None:
         }
     )
     for name, way in WAYS.items():
-        pq.write_table(table, Path(__file__).parent / f"{name}.parquet", store_schema=False, write_statistics=False, **way)
+        path = Path(__file__).parent / f"{name}.parquet"
+        pq.write_table(table, path, store_schema=False, write_statistics=False, **way)
 
 
 if __name__ == "__main__":
