@@ -84,6 +84,9 @@ func (d *device) Read(dst []byte, src kernels.Tensor) error {
 }
 
 func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.Weight, error) {
+	if t.Quantized() {
+		return d.loadQuantized(t, src)
+	}
 	whole, err := d.Alloc(t, src.Shape()...)
 	first := 0
 	for _, block := range src {
@@ -102,6 +105,19 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 		}
 	}
 	return kernels.Weight{Data: whole}, err
+}
+
+// loadQuantized lays a matrix out on the host, by the code that the reference uses.
+func (d *device) loadQuantized(t kernels.DType, src kernels.WeightSource) (kernels.Weight, error) {
+	w := kernels.NewTensor(0, t, src.Shape()...)
+	memory := make([]byte, kernels.MatrixBytes(t, w.Shape[0], w.Shape[1]))
+	whole, err := d.Alloc(kernels.I8, len(memory))
+	if err != nil {
+		return kernels.Weight{}, err
+	}
+	parallel.Ranges(d.info.Threads, w.Shape[0], func(lo, hi int) { src.Store(memory, w, lo, lo, hi-lo) })
+	w.Addr = whole.Addr
+	return kernels.Weight{Data: w}, d.Write(whole, memory)
 }
 
 // fill makes a random block on the device.
