@@ -37,7 +37,7 @@ func rooflinePart(r run) part {
 		p.Text = "These rows hold no ceilings of the device, so no roof is drawn."
 	default:
 		p.Text = "Under the slope memory is the limit, and under the flat part arithmetic. The roof is the median of the rows' ceilings; " +
-			"data that stays in a cache can pass it. Ops that count no FLOPs are not drawn."
+			"data that stays in a cache can pass it, and so can a variant that saves multiplications. Ops that count no FLOPs are not drawn."
 	}
 	return p
 }

@@ -49,6 +49,7 @@ type Op struct {
 	Time    float64 `json:"time"`
 	Bytes   float64 `json:"bytes"`
 	FLOPs   float64 `json:"flops"`
+	Saved   float64 `json:"flops_saved"`
 }
 
 // A Case is what was measured of one shape.
