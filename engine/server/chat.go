@@ -16,10 +16,10 @@ import (
 // chatBody is that of /v1/chat/completions.
 type chatBody struct {
 	openAIBody
-	Messages      []message `json:"messages"`
-	MaxCompletion *integer  `json:"max_completion_tokens"`
-	Scored        bool      `json:"logprobs"`
-	Top           integer   `json:"top_logprobs"`
+	Messages      some[message] `json:"messages"`
+	MaxCompletion *integer      `json:"max_completion_tokens"`
+	Scored        bool          `json:"logprobs"`
+	Top           integer       `json:"top_logprobs"`
 
 	Tools        wish   `json:"tools"`
 	Functions    wish   `json:"functions"`
@@ -57,7 +57,7 @@ func (s *service) chat(w http.ResponseWriter, r *http.Request) error {
 	if err := cmp.Or(err, b.check()); err != nil {
 		return err
 	}
-	prompt, err := s.encodeChat(b.Messages)
+	prompt, err := s.encodeChat(b.Messages.all)
 	if err != nil {
 		return err
 	}
@@ -89,9 +89,6 @@ func (b *chatBody) check() error {
 }
 
 func (s *service) encodeChat(given []message) ([]int32, error) {
-	if len(given) > s.e.Budget.Context {
-		return nil, fmt.Errorf("the chat has %d messages, more than the context has tokens; shorten it", len(given))
-	}
 	messages, size := make([]tokenizer.Message, len(given)), 0
 	for i, m := range given {
 		content, err := m.text()
@@ -107,7 +104,7 @@ func (s *service) encodeChat(given []message) ([]int32, error) {
 }
 
 func (m message) text() (string, error) {
-	if err := lacks("tool calls", map[string]wish{"tool_calls": m.ToolCalls, "the role " + m.Role: m.Role == "tool" || m.Role == "function"}); err != nil {
+	if err := lacks("tool calls", map[string]wish{"tool_calls": m.ToolCalls, "a tool's message": m.Role == "tool" || m.Role == "function"}); err != nil {
 		return "", err
 	}
 	if m.Role == "" || m.Content.all == nil {

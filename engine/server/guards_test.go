@@ -110,9 +110,11 @@ func TestLimits(t *testing.T) {
 		}
 	})
 	withRig(t, func(r *rig) {
-		r.o.MaxQueued = 1000
+		r.o.MaxQueued = 10000
 		r.start()
 		r.generate(ask(prompt, 500, `, "n": 300`, `, "return_logprob": true, "top_logprobs_num": 128`)).is(400, "log-probabilities", "the limit is")
+		r.generate(ask([][]int32{{1}, {2}}, 1, `, "n": 3000`, "")).is(400, "prompt 1", "the limit is 4096")
+		r.generate(`{"text": "a", "sampling_params": [`+strings.Repeat("{},", 5000)+`{}]}`).is(400, "too long")
 	})
 }
 

@@ -76,13 +76,12 @@ func (s *service) model(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *service) modelInfo(w http.ResponseWriter, _ *http.Request) error {
-	info := object{
+	writeJSON(w, http.StatusOK, object{
 		"is_generation": true, "preferred_sampling_params": nil, "weight_version": s.WeightVersion,
 		"has_image_understanding": false, "has_audio_understanding": false,
 		"model_type": s.e.Config.Architecture, "architectures": []string{s.e.Config.Class()},
 		"model_path": s.ModelPath, "tokenizer_path": s.TokenizerPath,
-	}
-	writeJSON(w, http.StatusOK, info)
+	})
 	return nil
 }
 

@@ -97,12 +97,27 @@ type some[T any] struct {
 func (s *some[T]) UnmarshalJSON(data []byte) error {
 	switch s.listed = data[0] == '['; {
 	case s.listed:
-		return json.Unmarshal(data, &s.all)
+		return readList(data, &s.all)
 	case string(data) == "null":
 		return nil
 	}
 	s.all = make([]T, 1)
 	return json.Unmarshal(data, &s.all[0])
+}
+
+// readList stops at the limit, since a few bytes of JSON can make a large value.
+func readList[T any](data []byte, list *[]T) error {
+	items := json.NewDecoder(bytes.NewReader(data))
+	_, err := items.Token()
+	for *list = []T{}; err == nil && items.More(); {
+		if len(*list) == maxBatch {
+			return fmt.Errorf("a list of prompts, settings or messages is too long: the limit is %d", maxBatch)
+		}
+		var item T
+		err = items.Decode(&item)
+		*list = append(*list, item)
+	}
+	return err
 }
 
 // at returns the value for one prompt of several.

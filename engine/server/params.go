@@ -100,10 +100,7 @@ func (s *service) request(prompt []int32, p *params, d defaults) (r engine.Reque
 			Temperature: or(p.Temperature, d.Temperature), TopK: max(int(or(p.TopK, integer(d.TopK))), 0),
 			TopP: or(p.TopP, d.TopP), MinP: or(p.MinP, d.MinP),
 		},
-		Penalties: engine.Penalties{Frequency: p.Frequency, Presence: p.Presence},
-	}
-	if repetition := or(p.Repetition, 1); repetition != 1 {
-		r.Penalties.Repetition = repetition
+		Penalties: engine.Penalties{Frequency: p.Frequency, Presence: p.Presence, Repetition: or(p.Repetition, 1)},
 	}
 	if !p.IgnoreEOS {
 		r.Stop = append(r.Stop, s.Stop...)

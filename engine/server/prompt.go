@@ -24,10 +24,10 @@ func (p *prompts) UnmarshalJSON(data []byte) error {
 		return json.Unmarshal(data, &p.texts[0])
 	case first == '"':
 		p.batch = true
-		return json.Unmarshal(data, &p.texts)
+		return readList(data, &p.texts)
 	case first == '[':
 		p.batch = true
-		return json.Unmarshal(data, &p.ids)
+		return readList(data, &p.ids)
 	}
 	p.ids = make([][]tokenID, 1)
 	return json.Unmarshal(data, &p.ids[0])

@@ -67,7 +67,7 @@ const (
 	requestTimeout = 2 * time.Minute // to send one, body and all
 	writeTimeout   = time.Minute     // for a client to take writeSize bytes
 	writeSize      = 64 << 10
-	closeTimeout   = 5 * time.Second // for the last replies to be taken
+	closeTimeout   = 5 * time.Second // for a client to take the last that it is sent
 )
 
 // A Server answers on one listener, with 503 until it has an Engine.
@@ -76,6 +76,7 @@ type Server struct {
 	http    *http.Server
 	served  chan error
 	service atomic.Pointer[service]
+	drained time.Time // when the time to drain is up
 }
 
 // A service is the routes of a Server that has an Engine.
@@ -138,6 +139,7 @@ func (s *Server) Run(ctx context.Context, e *engine.Engine) error {
 	case deaf = <-s.served:
 		deaf = fmt.Errorf("the server stopped listening: %w", deaf)
 	}
+	s.drained = time.Now().Add(v.DrainTimeout)
 	v.runner.Drain()
 	defer time.AfterFunc(v.DrainTimeout, v.runner.Abort).Stop()
 	fault := <-ran
@@ -145,9 +147,10 @@ func (s *Server) Run(ctx context.Context, e *engine.Engine) error {
 	return errors.Join(fault, deaf)
 }
 
-// Close stops listening, and gives clients a few seconds to take the rest of their replies.
+// Close stops listening. Clients get what is left of the DrainTimeout, or a few
+// seconds, to take the rest of their replies. Run must not be running.
 func (s *Server) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), max(time.Until(s.drained), closeTimeout))
 	defer cancel()
 	err := s.http.Shutdown(ctx)
 	if ctx.Err() != nil {

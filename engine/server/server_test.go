@@ -187,6 +187,20 @@ func TestDrainingFinishesWhatItCanInItsTime(t *testing.T) {
 	})
 }
 
+func TestDrainingWaitsForASlowReader(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		stream := r.generate(ask(prompt, 50, "", streaming))
+		r.stop()
+		must(r, r.result())
+		var closing sync.WaitGroup
+		closing.Go(func() { must(r, r.server.Close()) })
+		time.Sleep(29 * time.Second)
+		r.want("the chunks", len(events[generated](stream)), 50)
+		closing.Wait()
+	})
+}
+
 func heapInUse() int64 {
 	var m runtime.MemStats
 	runtime.GC()

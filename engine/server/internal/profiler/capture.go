@@ -45,6 +45,8 @@ type part struct {
 	closed       bool
 }
 
+func (p *part) open() bool { return p != nil && !p.closed }
+
 // stageOf takes a step with any prompt in it for a prefill.
 func stageOf(work []scheduler.Work) string {
 	if slices.ContainsFunc(work, func(w scheduler.Work) bool { return !w.Decodes() }) {
@@ -58,10 +60,10 @@ func (c *capture) beforeStep(work []scheduler.Work) (timed bool) {
 		return false
 	}
 	stage := stageOf(work)
-	if p := c.parts[prefill]; c.ByStage && stage == decode && p != nil && p.count > 0 {
+	if p := c.parts[prefill]; c.ByStage && stage == decode && p.open() && p.count > 0 {
 		c.close(p)
 	}
-	if c.running = c.parts[stage]; c.running != nil && c.running.closed {
+	if c.running = c.parts[stage]; !c.running.open() {
 		c.running = nil
 	}
 	c.bracket(c.running != nil)
@@ -76,15 +78,12 @@ func (c *capture) afterStep() {
 			c.close(p)
 		}
 	}
-	for _, p := range c.parts {
-		if !p.closed {
-			if c.spans >= maxSpans {
-				c.end("size")
-			}
-			return
-		}
+	switch {
+	case !c.parts[prefill].open() && !c.parts[decode].open():
+		c.end("num_steps")
+	case c.spans >= maxSpans:
+		c.end("size")
 	}
-	c.end("num_steps")
 }
 
 func (c *capture) record(p *part) {
