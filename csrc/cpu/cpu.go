@@ -41,6 +41,11 @@ func Pack(panel []byte, dtype int64, values []float32, k int) {
 	C.tacho_pack(unsafe.Pointer(&panel[0]), C.int64_t(dtype), (*C.float)(&values[0]), C.int64_t(len(values)/k), C.int64_t(k))
 }
 
+// PackScaled is [Pack] for a block-scaled type, from the first rows of a row-major matrix of PanelRows rows.
+func PackScaled(panel []byte, dtype int64, matrix []byte, rows, k int) {
+	C.tacho_pack_scaled(unsafe.Pointer(&panel[0]), C.int64_t(dtype), unsafe.Pointer(&matrix[0]), C.int64_t(rows), C.int64_t(k))
+}
+
 // A Variant is one implementation of an op.
 type Variant struct {
 	Op, Name string

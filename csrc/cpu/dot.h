@@ -13,8 +13,9 @@
 #define INT8_DOTS 0
 #endif
 
-// Why this unit leaves weights of a type to another, or nothing if it takes them.
+// Why this unit's dots do not take weights of a type as they lie, or nothing if they do.
 INLINE const char *dot_misfit(int64_t type) {
+  if (is_scaled(type) && !BF16_DOTS && !INT8_DOTS) return "needs weights without block scales";
   return BF16_DOTS && type != BF16 ? "needs bfloat16" : INT8_DOTS && type != I8 ? "needs int8" : 0;
 }
 

@@ -135,7 +135,7 @@ typedef struct {
 INLINE void load_ending(Ending *e, const Linear *l, const Block *b) {
   for (int c = 0; c < BLOCK_COLS; c += LANES) {
     int64_t n = b->first[c / PANEL] + c % PANEL;
-    store(e->scale + c, l->w->type == I8 ? load(scale_of(l->w, n)) : splat(1));
+    store(e->scale + c, has_row_scales(l->w->type) ? load(scale_of(l->w, n)) : splat(1));
     store(e->bias + c, l->bias->data ? load_first(l->bias, n, l->w->shape[0] - n) : splat(0));
   }
 }

@@ -19,6 +19,8 @@ extern const int tacho_fault_signals[FAULT_SIGNALS];
 
 // Packs up to PANEL rows of k values into one panel of a weight, which must hold zeros.
 void tacho_pack(void *panel, int64_t type, const float *values, int64_t rows, int64_t k);
+// The same for a block-scaled type, from the first rows of a row-major matrix [PANEL, k] of that type.
+void tacho_pack_scaled(void *panel, int64_t type, const void *matrix, int64_t rows, int64_t k);
 int64_t tacho_panel_bytes(int64_t type, int64_t k);
 
 typedef struct Pool Pool;

@@ -31,7 +31,7 @@ INLINE uint16_t to_bf16(float x) {
   return isnan(x) ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16;
 }
 
-INLINE int64_t size_of(int64_t type) { return type == I8 ? 1 : type == F16 || type == BF16 ? 2 : 4; }
+INLINE int64_t size_of(int64_t type) { return type >= I8 ? 1 : type == F16 || type == BF16 ? 2 : 4; }
 
 INLINE float get(const Tensor *t, int64_t i) {
   if (t->type == F32) return ((const float *)t->data)[i];
@@ -91,11 +91,67 @@ INLINE int64_t window_start(const AttnArgs *a, int64_t position) {
 //   float32, float16   [n/16] of [k][16]
 //   bfloat16           [n/16] of [k/2][16][2]
 //   int8               [n/16] of 16 float32 scales, then [k/4][16][4]
-enum { PANEL = 16, SCALE_BYTES = PANEL * sizeof(float) };
+//
+// The block-scaled types come in pieces of 128 inputs: the scales, then the codes, so that a panel
+// is read as one stream. Zeros pad k to 32, where the last piece ends.
+//
+//   fp8                [n/16] of pieces: [16] float32, then [64][16][2] e4m3
+//   mxfp4              [n/16] of pieces: [16][4] e8m0, then [16][16][8] e2m1
+//   nvfp4              [n/16] of 16 float32 scales, then pieces: [4][16][2] e4m3, then [16][16][8] e2m1
+//
+// Kernels need not know the NaN of e4m3: the float32 scale above one is a NaN too.
+enum { PANEL = 16, SCALE_BYTES = PANEL * sizeof(float), SCALED_PIECE = 128, SCALED_STEP = 32 };
+
+INLINE bool is_scaled(int64_t type) { return type >= FP8; }
+INLINE bool has_row_scales(int64_t type) { return type == I8 || type == NVFP4; }
+INLINE int64_t scale_block(int64_t type) { return type == FP8 ? 128 : type == MXFP4 ? 32 : 16; }
+
+// The bytes of a piece's scales, and of the codes of some inputs.
+INLINE int64_t piece_scale_bytes(int64_t type) { return type == NVFP4 ? 2 * SCALE_BYTES : SCALE_BYTES; }
+INLINE int64_t code_bytes(int64_t type, int64_t k) { return k * (type == FP8 ? PANEL : PANEL / 2); }
+
+// The offset in its panel of the piece that holds input k.
+INLINE int64_t piece_at(int64_t type, uint64_t k) {
+  return has_row_scales(type) * SCALE_BYTES +
+         k / SCALED_PIECE * (piece_scale_bytes(type) + code_bytes(type, SCALED_PIECE));
+}
+
+// The offsets in its panel of the bytes that hold a weight's code, and its block's scale.
+INLINE int64_t code_at(int64_t type, int64_t lane, uint64_t k) {
+  uint64_t i = k % SCALED_PIECE;
+  return piece_at(type, k) + piece_scale_bytes(type) +
+         (type == FP8 ? (i / 2 * PANEL + lane) * 2 + i % 2 : (i / 8 * PANEL + lane) * 4 + i % 8 / 2);
+}
+INLINE int64_t block_scale_at(int64_t type, int64_t lane, uint64_t k) {
+  uint64_t i = k % SCALED_PIECE / scale_block(type);
+  return piece_at(type, k) + (type == NVFP4 ? (i / 2 * PANEL + lane) * 2 + i % 2 : lane * 4 + i);
+}
+
+// The magnitudes of e2m1, whose fourth bit is the sign.
+#define E2M1_VALUES 0, 0.5f, 1, 1.5f, 2, 3, 4, 6
+
+// An e4m3 in the bits of a float16 is this much too small.
+#define E4M3_FACTOR 0x1p8f
+
+INLINE float finite_e4m3(uint8_t code) {
+  return from_f16((code & 0x80) << 8 | (code & 0x7f) << 7) * E4M3_FACTOR;
+}
+
+INLINE float scaled_weight(int64_t type, const uint8_t *panel, int64_t lane, int64_t k) {
+  static const float magnitudes[] = {E2M1_VALUES};
+  const uint8_t code = panel[code_at(type, lane, k)], *scale = panel + block_scale_at(type, lane, k);
+  if (type == FP8) return finite_e4m3(code) * *(const float *)scale;
+  int nibble = code >> k % 2 * 4;
+  float value = from_bits(to_bits(magnitudes[nibble & 7]) | (uint32_t)(nibble & 8) << 28);
+  return type == MXFP4 ? value * from_bits(*scale << 23)
+                       : value * finite_e4m3(*scale) * ((const float *)panel)[lane];
+}
 
 INLINE int64_t inputs_in_word(int64_t type) { return type == I8 ? 4 : type == BF16 ? 2 : 1; }
 
 INLINE int64_t panel_bytes(int64_t type, int64_t k) {
+  if (is_scaled(type))
+    return code_at(type, 0, round_up(k, SCALED_STEP) - SCALED_STEP) + code_bytes(type, SCALED_STEP);
   return type == I8 ? SCALE_BYTES + PANEL * round_up(k, 4) : PANEL * round_up(k, 2) * size_of(type);
 }
 
@@ -103,7 +159,7 @@ INLINE char *panel_of(const Tensor *w, int64_t row) {
   return (char *)w->data + row / PANEL * panel_bytes(w->type, w->shape[1]);
 }
 
-// The offset of a weight from the start of w, in elements.
+// The offset of a weight from the start of w, in elements, unless w is block-scaled.
 INLINE int64_t weight_at(const Tensor *w, int64_t row, int64_t k) {
   int64_t n = inputs_in_word(w->type), within = (k - k % n) * PANEL + row % PANEL * n + k % n;
   return row / PANEL * panel_bytes(w->type, w->shape[1]) / size_of(w->type) +
@@ -113,6 +169,7 @@ INLINE int64_t weight_at(const Tensor *w, int64_t row, int64_t k) {
 INLINE float *scale_of(const Tensor *w, int64_t row) { return (float *)panel_of(w, row) + row % PANEL; }
 
 INLINE float weight_of(const Tensor *w, int64_t row, int64_t k) {
+  if (is_scaled(w->type)) return scaled_weight(w->type, (const uint8_t *)panel_of(w, row), row % PANEL, k);
   int64_t at = weight_at(w, row, k);
   return w->type == I8 ? ((const int8_t *)w->data)[at] * *scale_of(w, row) : get(w, at);
 }

@@ -12,13 +12,15 @@
 // Bound:     memory up to about 8 rows, then multiply-adds.
 // Numerics:  float32 sums in the order of k, so a row's result does not depend
 //            on the other rows or on the number of threads. Integer sums span
-//            128 inputs, and cannot overflow.
+//            128 inputs, and cannot overflow. Block-scaled weights are summed
+//            as they are stored, and each block's sum is scaled.
 // Limits:    float32 rows. A gated activation needs a width that is a multiple of 16.
 // Reference: kernels/matmul.go, kernels/fused.go
 #pragma once
 
 #include "linear.h"
 #include "linear_ops.h"
+#include "scaled.h"
 
 enum {
   TILE_ROWS = 6,
@@ -46,7 +48,7 @@ INLINE vec weights_of(int type, const char *line, int second) {
 typedef struct {
   const char *x;
   int64_t row_bytes;
-  const char *w[BLOCK_COLS / LANES];  // for each vector of sums
+  const char *w[BLOCK_COLS / LANES];  // for each vector of sums; of a block-scaled type, its panel
 } Operands;
 
 // Adds the products of the inputs from `from` to `to` to a tile of sums, from vector `first` on.
@@ -92,6 +94,60 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
   }
 }
 
+// The same for a block-scaled type, whose sums leave the registers once for each block.
+INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
+                                 int64_t to) {
+  const int vectors = tile_vectors(rows), together = codes_in_lane(type);
+  const int64_t pitch = o->row_bytes;
+  const char *w[4];
+  int lane[4];
+  UNROLL for (int v = 0; v < vectors; v++) w[v] = o->w[first + v],
+                                           lane[v] = (unsigned)(first + v) * LANES % PANEL;
+  sums += first * LANES;
+  for (int64_t block = from; block < to; block += scale_block(type)) {
+    const char *x = o->x + block * sizeof(float),
+               *end = o->x + min(block + scale_block(type), to) * sizeof(float);
+    int64_t at = code_at(type, 0, block);
+    vec sum[TILE_ROWS][4];
+    UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
+    do {
+      UNROLL for (int v = 0; v < vectors; v += PANEL / LANES) __builtin_prefetch(w[v] + at + AHEAD, 0, 2);
+      UNROLL for (int i = 0; i < together; i++) {
+        vec weights[4];
+        if (rows > 2)
+          __asm__("" : "+r"(at));  // codes are loaded again, since no register is free to keep them
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] =
+            codes_of(type, w[v] + at + lane[v] * code_bytes(type, together) / PANEL, i);
+        UNROLL for (int r = 0; r < rows; r++) {
+          vec input = splat_word(x + r * pitch + i * sizeof(float));
+          UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = multiply_add(sum[r][v], input, weights[v]);
+        }
+      }
+      at += code_bytes(type, together);
+    } while ((x += together * sizeof(float)) < end);
+    UNROLL for (int v = 0; v < vectors; v++) {
+      if (v * LANES % PANEL == 0) __builtin_prefetch(w[v] + block_scale_at(type, 0, block) + AHEAD, 0, 2);
+      vec scale = scales_of(type, w[v], lane[v], block);
+      UNROLL for (int r = 0; r < rows; r++) {
+        float *kept = sums + r * BLOCK_COLS + v * LANES;
+        store(kept, load(kept) + sum[r][v] * scale);
+      }
+    }
+  }
+}
+
+INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from,
+                                 int64_t to) {
+  if (!from) memset(sums, 0, rows * BLOCK_COLS * sizeof(float));
+  UNROLL for (int n = 1; n <= TILE_ROWS; n++) {
+    for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
+      multiply_scaled_tile(type, n, sums, o, v, from, to);
+  }
+}
+
+// Why this unit leaves weights of a type to another, or nothing if it takes them.
+INLINE const char *weights_misfit(int64_t type) { return dot_misfit(is_scaled(type) ? F32 : type); }
+
 // Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
 // scale.
 INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
@@ -107,6 +163,9 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
   if (type == F16 && !dot_misfit(F16)) multiply_rows(F16, rows, sums, o, from, to);
   if (type == BF16 && !dot_misfit(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
   if (type == I8 && !dot_misfit(I8)) multiply_rows(I8, rows, sums, o, from, to);
+  if (type == FP8 && !weights_misfit(FP8)) multiply_scaled_rows(FP8, rows, sums, o, from, to);
+  if (type == MXFP4 && !weights_misfit(MXFP4)) multiply_scaled_rows(MXFP4, rows, sums, o, from, to);
+  if (type == NVFP4 && !weights_misfit(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
 }
 
 // Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
@@ -120,7 +179,9 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
   Operands o = {.row_bytes = row_bytes(l)};
   for (int c = 0; c < BLOCK_COLS; c += LANES)
     o.w[c / LANES] =
-        (const char *)l->w->data + weight_at(l->w, b->first[c / PANEL] + c % PANEL, 0) * size_of(type);
+        is_scaled(type)
+            ? panel_of(l->w, b->first[c / PANEL])
+            : (const char *)l->w->data + weight_at(l->w, b->first[c / PANEL] + c % PANEL, 0) * size_of(type);
   Ending ending;
   load_ending(&ending, l, b);
   for (int64_t k = 0; k < depth; k += stretch)
@@ -180,7 +241,7 @@ typedef struct {
 } LinearJobs;
 
 static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
-  if (dot_misfit(l->w->type)) return (Plan){.misfit = dot_misfit(l->w->type)};
+  if (weights_misfit(l->w->type)) return (Plan){.misfit = weights_misfit(l->w->type)};
   if (rows_misfit(l)) return (Plan){.misfit = rows_misfit(l)};
   int64_t rows = l->y->shape[0], rounds = BF16_DOTS ? BF16 : 0;
   if (rows <= FEW_ROWS) {

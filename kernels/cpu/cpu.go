@@ -62,11 +62,16 @@ var panels = host.Layout{
 	},
 	Store: func(memory []byte, w kernels.Tensor, src kernels.WeightSource, first, n int) {
 		t, cols := int64(w.Type), w.Shape[1]
-		buffer := make([]float32, native.PanelRows*cols)
+		values, matrix := make([]float32, native.PanelRows*cols), make([]byte, kernels.MatrixBytes(w.Type, native.PanelRows, cols))
 		for row := first; row < first+n; row += native.PanelRows {
-			values := buffer[:min(native.PanelRows, first+n-row)*cols]
-			src.Read(values, row)
-			native.Pack(memory[row/native.PanelRows*native.PanelBytes(t, cols):], t, values, cols)
+			panel, rows := memory[row/native.PanelRows*native.PanelBytes(t, cols):], min(native.PanelRows, first+n-row)
+			if w.Type.ScaleBlock() > 0 {
+				src.Store(matrix, kernels.NewTensor(0, w.Type, native.PanelRows, cols), 0, row, rows)
+				native.PackScaled(panel, t, matrix, rows, cols)
+			} else {
+				src.Read(values[:rows*cols], row)
+				native.Pack(panel, t, values[:rows*cols], cols)
+			}
 		}
 	},
 }

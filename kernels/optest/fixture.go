@@ -44,7 +44,7 @@ type buffer struct {
 
 // floatType returns the type of the vectors and caches beside matrices of type t.
 func floatType(t kernels.DType) kernels.DType {
-	if t == kernels.I8 {
+	if t.Quantized() {
 		return kernels.BF16
 	}
 	return t

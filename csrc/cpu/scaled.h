@@ -1,0 +1,61 @@
+// Block-scaled weights, from the panels that tensor.h describes into registers.
+//
+// Codes become floats that are off by a power of two, which their block's scale makes good.
+// None is a subnormal float32, which some processors multiply a hundred times more slowly.
+#pragma once
+
+#include "vec.h"
+
+// How many inputs have their codes side by side in a lane.
+INLINE int codes_in_lane(int type) { return type == FP8 ? 2 : 8; }
+
+// The first or second e4m3 of each lane's 16 bits, over E4M3_FACTOR.
+INLINE vec e4m3_of(const char *line, int second) {
+  typedef int16_t signed_hvec __attribute__((vector_size(2 * LANES)));
+  hvec pairs;
+  memcpy(&pairs, line, sizeof pairs);
+  return widen_f16((hvec)((signed_hvec)(second ? pairs : pairs << 8) >> 1) & 0xbf80);
+}
+
+// Code i of the eight e2m1 in each lane, over E2M1_FACTOR.
+#if LANES == 16
+#define E2M1_FACTOR 1
+INLINE vec e2m1_of(const char *line, int i) {
+  const vec values = {E2M1_VALUES, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+  return _mm512_permutexvar_ps((__m512i)((uvec)load(line) >> 4 * i), values);
+}
+#elif LANES == 8 || NEON
+// Twice each value is an integer, which a table of bytes holds. The lane's other bytes look up zero.
+#define E2M1_FACTOR 0x1p-25f
+#define DOUBLED 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
+INLINE vec e2m1_of(const char *line, int i) {
+  uvec words = (uvec)load(line), index = (i == 7 ? words >> 4 : words << (24 - 4 * i)) & 0x0f000000;
+#if NEON
+  return __builtin_convertvector((ivec)vqtbl1q_s8((int8x16_t){DOUBLED}, (uint8x16_t)index), vec);
+#else
+  return __builtin_convertvector(
+      (ivec)_mm256_shuffle_epi8(_mm256_setr_epi8(DOUBLED, DOUBLED), (__m256i)index), vec);
+#endif
+}
+#else
+#define E2M1_FACTOR -1
+INLINE vec e2m1_of(const char *line, int i) {
+  uvec top = (uvec)load(line) << (28 - 4 * i);
+  vec normal = (vec)((top >> 6 & 7 << 22) + to_bits(-0.5f));  // which has -0.5 and -0.75 for 0 and -0.5
+  return (vec)((uvec)larger(normal, 2 * normal + 1) ^ (top & 0x80000000));
+}
+#endif
+
+// The weights of input i of those side by side in a line, without their scales.
+INLINE vec codes_of(int type, const char *line, int i) {
+  return type == FP8 ? e4m3_of(line, i) : e2m1_of(line, i);
+}
+
+// What the codes of the block that starts at input k are multiplied by, from a lane of a panel on.
+INLINE vec scales_of(int type, const char *panel, int lane, uint64_t k) {
+  const uint64_t block = k % SCALED_PIECE / scale_block(type);
+  const char *at = panel + block_scale_at(type, lane, k);
+  if (type == FP8) return load(at) * E4M3_FACTOR;
+  if (type == MXFP4) return (vec)(((uvec)load(at - block) >> 8 * block & 0xff) << 23) * E2M1_FACTOR;
+  return e4m3_of(at - block % 2, block % 2) * (E4M3_FACTOR * E2M1_FACTOR);
+}
