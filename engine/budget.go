@@ -8,7 +8,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"tacho/engine/checkpoint"
-	"tacho/engine/model"
 	"tacho/kernels"
 	"tacho/scheduler"
 )
@@ -17,8 +16,9 @@ import (
 type Options struct {
 	DType   kernels.DType // of weights; by default bfloat16 if the checkpoint is, else float16
 	KVDType kernels.DType // by default DType
-	// MatrixType is that of the weights that are multiplied. It is DType, or
-	// [kernels.I8] to quantise them as they are loaded.
+	// MatrixType is that of the weights that are multiplied: by default that of a
+	// quantised checkpoint, else DType. A quantised type converts another checkpoint as
+	// it is loaded; only [kernels.I8] converts the head too.
 	MatrixType kernels.DType
 
 	Context     int     // the longest sequence; by default the model's
@@ -52,21 +52,6 @@ type Options struct {
 	Observer kernels.Observer
 }
 
-// Quantization returns the name that SGLang gives to the MatrixType, or nothing if it is DType.
-func (o Options) Quantization() string {
-	if o.MatrixType == kernels.I8 {
-		return "w8a8_int8"
-	}
-	return ""
-}
-
-func (o Options) typeOf(t checkpoint.Tensor) kernels.DType {
-	if t.Cols == 0 || t.Table {
-		return o.DType
-	}
-	return o.MatrixType
-}
-
 // A Budget is how a model would use a device's memory.
 type Budget struct {
 	Options // with every default filled in; MaxTokens is zero if the weights do not fit
@@ -75,6 +60,9 @@ type Budget struct {
 	WeightBytes     int64
 	KVBytesPerToken int64
 	Pages           int
+	Caveats         []string // where the run departs from what a quantised checkpoint asks for
+
+	types map[string]kernels.DType // of each tensor
 }
 
 // Plan works out the Budget for a model from its settings alone.
@@ -90,9 +78,7 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	}
 	o.DType = cmp.Or(o.DType, kernels.F16)
 	o.KVDType = cmp.Or(o.KVDType, o.DType)
-	if o.MatrixType = cmp.Or(o.MatrixType, o.DType); o.MatrixType != o.DType && o.MatrixType != kernels.I8 {
-		return Budget{}, fmt.Errorf("%v weights cannot be quantised to %v", o.DType, o.MatrixType)
-	}
+	o.MatrixType = cmp.Or(o.MatrixType, c.Quantization.Type, o.DType)
 	o.Context = cmp.Or(o.Context, c.Context)
 	o.PageSize = cmp.Or(o.PageSize, 16)
 	o.MemFraction = cmp.Or(o.MemFraction, 0.88)
@@ -100,10 +86,8 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	o.PrefillRows = cmp.Or(o.PrefillRows, dev.PrefillRows)
 
 	b := Budget{Options: o, KVBytesPerToken: int64(2 * len(c.Layers) * c.KVHeads * c.HeadDim * o.KVDType.Size())}
-	_, tensors := model.Outline(c, o.DType)
-	for _, t := range tensors {
-		b.Parameters += int64(t.Len())
-		b.WeightBytes += int64(kernels.MatrixBytes(o.typeOf(t), t.Rows, max(t.Cols, 1)))
+	if err := b.planWeights(c); err != nil {
+		return Budget{}, err
 	}
 
 	room := (b.share(dev) - b.WeightBytes) / b.KVBytesPerToken

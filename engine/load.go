@@ -30,6 +30,15 @@ func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, 
 		return nil, err
 	}
 	defer weights.Close()
+	c := ckpt.Config
+	if c.Quantization = weights.Quantization; c.Quantization.Type != 0 || c.Quantization.KV { // the files have the last word on what is quantised
+		if e, _, err = outline(dev, c, o); err == nil {
+			err = e.checkCanRun()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	l := &loader{ctx: ctx, dev: dev, weights: weights, typeOf: e.Budget.typeOf}
 	e.model, e.Unused = model.New(e.Config, l), weights.Unused
 	for i, kv := range e.kv {

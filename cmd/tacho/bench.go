@@ -78,9 +78,6 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	if !f.correct && f.verdict.reference != "" {
 		return usagef("--reference needs --correctness-test; add that, or use `tacho check`")
 	}
-	if f.quantization != "" && f.verdict.reference != "" {
-		return usagef("a quantised run is judged against ref with the same quantisation; use `tacho check`, or drop --reference")
-	}
 	var prompts []string
 	if f.promptFile != "" {
 		if prompts, err = readPrompts(f.promptFile); err != nil {
@@ -90,6 +87,9 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	m, err := f.openModel(ctx)
 	if err != nil {
 		return err
+	}
+	if f.quantization != "" && f.verdict.reference != "" {
+		return usagef("a quantised run is judged against ref with the same quantisation; use `tacho check`, or drop --reference")
 	}
 	if f.correct {
 		f.ignore("--correctness-test times nothing", "batch-size", "input-len", "run-name", "result-filename", "log-decode-step", "repeat",

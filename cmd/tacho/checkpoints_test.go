@@ -36,8 +36,8 @@ func TestAFaultyCheckpointGetsOneSentence(t *testing.T) {
 			u.replace("m/config.json", `"hidden_size": 64`, `"hidden_size": 16777216`)
 			u.replace("m/config.json", `"vocab_size": 384`, `"vocab_size": 16777216`)
 		},
-		"hf_quant_config.json: the checkpoint is quantized with FP8 (modelopt)": func(u *user) {
-			u.write("m/hf_quant_config.json", `{"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "FP8"}}`)
+		"hf_quant_config.json: the checkpoint is quantized with W4A16_AWQ (modelopt)": func(u *user) {
+			u.write("m/hf_quant_config.json", `{"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "W4A16_AWQ"}}`)
 		},
 		"as F8_E4M3": func(u *user) {
 			u.edit(shard, func(all map[string]safetensors.Tensor) {

@@ -57,7 +57,7 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(value[string]{&f.overrides, "json", jsonObject}, "json-model-override-args", `replaces keys of config.json, such as '{"num_hidden_layers": 2}'`)
 	set.Var(atLeast(&o.Context, 1), "context-length", "the longest sequence (default: the model's)")
 	set.Var(choice(&f.dtype, typeNames...), "dtype", "of weights: float16, bfloat16 or float32; auto keeps bfloat16, and runs others as float16")
-	set.Var(choice(&f.quantization, "w8a8_int8"), "quantization", "w8a8_int8 quantises the weights as they are loaded, and their inputs as they come")
+	set.Var(choice(&f.quantization, quantizationNames()...), "quantization", "fp8, mxfp4, modelopt_fp4 or w8a8_int8 quantises the weights as they are loaded; a quantised checkpoint needs no flag")
 	set.Var(choice(&f.kvDType, typeNames...), "kv-cache-dtype", "of keys and values; auto follows --dtype")
 	set.Var(choice(&f.device, "cpu", "ref", "cuda"), "device", "cuda, cpu, or ref for the float64 reference (default: cuda if there is a GPU, else cpu)")
 	set.Var(fraction(&o.MemFraction), "mem-fraction-static", "share of the available memory for weights and KV cache")
@@ -110,9 +110,7 @@ func logLevel(text string) (logger, error) {
 func (f *engineFlags) settle() error {
 	f.hub.Progress = f.log.progress()
 	f.options.DType, f.options.KVDType = dtypes[f.dtype], dtypes[f.kvDType]
-	if f.quantization != "" {
-		f.options.MatrixType = kernels.I8
-	}
+	f.options.MatrixType = quantizations[f.quantization].matrices
 	return f.foreign.judge(f.flags, f.log)
 }
 

@@ -44,7 +44,7 @@ func (f *engineFlags) openModel(ctx context.Context) (model, error) {
 	if c := ckpt.Config; f.options.Context > c.Context && c.Rope != nil {
 		f.log.warnf("--context-length %d is past the model's %d: timings hold, but its text may not", f.options.Context, c.Context)
 	}
-	return model{f, ckpt}, nil
+	return model{f, ckpt}, f.matchQuantization(ckpt.Config.Quantization)
 }
 
 func (m model) context() int { return cmp.Or(m.options.Context, m.Config.Context) }
@@ -75,6 +75,9 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType)
 		if asked := m.options.MaxTokens; asked > e.Budget.MaxTokens {
 			m.log.warnf("--max-total-tokens is %d, but the memory holds only %d", asked, e.Budget.MaxTokens)
+		}
+		for _, caveat := range e.Budget.Caveats {
+			m.log.warnf("%s", caveat)
 		}
 		if len(e.Unused) > 0 {
 			m.log.warnf("the model does not use these tensors of its checkpoint: %s", strings.Join(e.Unused, ", "))

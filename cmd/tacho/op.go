@@ -14,6 +14,7 @@ import (
 	"tacho/bench"
 	"tacho/bench/op"
 	"tacho/engine"
+	"tacho/engine/checkpoint"
 	"tacho/kernels"
 )
 
@@ -98,7 +99,7 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 		if err != nil {
 			return err
 		}
-		if f.options.DType = b.DType; f.steps.InputLens == nil {
+		if f.options.DType, f.options.MatrixType = b.DType, b.MatrixType; f.steps.InputLens == nil {
 			f.steps.InputLens = []int{max(min(1024, b.Context-1), 1)}
 		}
 		if err := w.AddModel(m.Config, f.options, f.steps); err != nil {
@@ -127,7 +128,7 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 		if !f.wantsCases() {
 			f.ignore("a saved op has its own types", "dtype", "quantization")
 		}
-		return model{}, f.settle()
+		return model{}, cmp.Or(f.settle(), f.matchQuantization(checkpoint.Quantization{}))
 	}
 	if f.loadFormat != "dummy" {
 		f.ignore("only the model's shapes are used", "load-format")
@@ -168,7 +169,7 @@ func opCheckCommand() *cobra.Command {
 			case t != 0:
 				types = []kernels.DType{t}
 			case w.Device.Info().Name != "cuda":
-				types = append(types, kernels.I8)
+				types = append(types, quantizedTypes...)
 			}
 			verdict, passed := w.Check(ctx, types...)
 			printKernelFiles(os.Stdout, w.Device)

@@ -14,6 +14,7 @@ import (
 type Config struct {
 	Architecture string        // model_type, such as llama
 	DType        kernels.DType // of the checkpoint
+	Quantization Quantization
 
 	Vocab, Dim, FFNDim      int
 	Heads, KVHeads, HeadDim int
@@ -60,7 +61,7 @@ var architectures = map[string]architecture{
 func readConfig(s settings) (Config, error) {
 	c := Config{Architecture: architectureOf(s), EOS: s.tokens("eos_token_id")}
 	if s.has("quantization_config") {
-		refuseQuantization(s.object("quantization_config"))
+		c.Quantization = readQuantization(s.object("quantization_config"))
 	}
 	if *s.err != nil {
 		return Config{}, *s.err
@@ -92,14 +93,6 @@ func architectureOf(s settings) string {
 	}
 	s.fail("tacho lacks the architecture %s (model_type %q); it has %s", cmp.Or(class, name), name, keysOf(architectures))
 	return ""
-}
-
-func refuseQuantization(q settings) {
-	method := cmp.Or(q.text("quant_method", ""), q.text("quant_algo", ""), q.object("quantization").text("quant_algo", ""), "an unnamed method")
-	if producer := q.object("producer").text("name", ""); producer != "" {
-		method += " (" + producer + ")"
-	}
-	q.fail("the checkpoint is quantized with %s, a format that tacho lacks; use the unquantized model", method)
 }
 
 func keysOf[T any](m map[string]T) string { return strings.Join(slices.Sorted(maps.Keys(m)), ", ") }

@@ -86,7 +86,7 @@ func TestFaultyConfigsAreRefusedWithTheReason(t *testing.T) {
 		`{"model_type": "phi3", "architectures": ["Phi3ForCausalLM"]}`: "lacks the architecture Phi3ForCausalLM",
 		llama(`"architectures": ["LlamaForSequenceClassification"]`):   "LlamaForSequenceClassification",
 		llama(`"quantization_config": {"quant_method": "awq"}`):        "quantized with awq",
-		llama(`"quantization_config": {"quant_algo": "FP8"}`):          "quantized with FP8",
+		llama(`"quantization_config": {"quant_algo": "MXFP8"}`):        "quantized with MXFP8",
 		llama(`"rope_scaling": {"type": "dynamic", "factor": 2}`):      `rope type "dynamic"`,
 		llama(`"rope_parameters": {"rope_type": "longrope"}`):          `rope type "longrope"`,
 		llama(`"rope_scaling": {"rope_type": "llama3", "factor": 8}`):  "low_freq_factor is null",

@@ -30,6 +30,9 @@ type Tensor struct {
 // Len returns the number of elements.
 func (t Tensor) Len() int { return t.Rows * max(t.Cols, 1) }
 
+// Projection reports whether t is a matrix that quantised checkpoints usually cover: neither an embedding nor the head.
+func (t Tensor) Projection() bool { return t.Cols > 0 && inLayer.MatchString(t.Name) }
+
 func (t Tensor) shape() []int {
 	switch {
 	case t.Cols == 0:
@@ -43,6 +46,8 @@ func (t Tensor) shape() []int {
 // Weights are the tensors that a model needs, found and checked but not yet read.
 type Weights struct {
 	Unused []string // tensors of the checkpoint that the model does not need
+	// Quantization is the config's, corrected by what the files hold.
+	Quantization Quantization
 
 	blocks map[string]kernels.Block
 	files  []*safetensors.File
@@ -51,7 +56,7 @@ type Weights struct {
 // OpenWeights downloads and maps the weight files, and checks that they have
 // each needed tensor in its shape.
 func (c *Checkpoint) OpenWeights(ctx context.Context, needed []Tensor) (*Weights, error) {
-	w := &Weights{blocks: map[string]kernels.Block{}}
+	w := &Weights{Quantization: c.Config.Quantization, blocks: map[string]kernels.Block{}}
 	if c.options.Dummy {
 		for _, t := range needed {
 			w.blocks[t.Name] = dummy(t, c.options.Seed)
@@ -151,7 +156,8 @@ var (
 	embedding = regexp.MustCompile(`\.(embed_tokens|wte)\.weight$`)
 )
 
-func (c *Checkpoint) match(w *Weights, needed []Tensor, stored map[string]safetensors.Tensor) error {
+func (c *Checkpoint) match(w *Weights, needed []Tensor, stored unread) error {
+	w.Quantization.stored = map[string]kernels.Block{}
 	for _, want := range needed {
 		name, ok := c.find(want.Name, stored)
 		if !ok && want.Name == "lm_head.weight" {
@@ -161,18 +167,15 @@ func (c *Checkpoint) match(w *Weights, needed []Tensor, stored map[string]safete
 		if !ok {
 			return fmt.Errorf("%s lacks the tensor %s, which its config.json calls for; correct that, or fetch the model again", c.Folder, want.Name)
 		}
-		t := stored[name]
-		dtype, ok := storedTypes[t.DType]
-		if !ok {
-			return fmt.Errorf("%s has the tensor %s as %s, a format that tacho lacks; use the unquantized model", c.Folder, name, t.DType)
+		b, err := stored.block(w.Quantization, name, want)
+		if err != nil {
+			return fmt.Errorf("%s %w", c.Folder, err)
 		}
-		if !slices.Equal(t.Shape, want.shape()) {
-			return fmt.Errorf("%s has the tensor %s in the shape %v, but its config.json calls for %v; use the config that belongs to these weights",
-				c.Folder, name, t.Shape, want.shape())
+		if w.blocks[want.Name] = b; b.Scales != nil {
+			w.Quantization.stored[want.Name] = b
 		}
-		w.blocks[want.Name] = kernels.Block{Rows: want.Rows, Cols: want.Cols, Data: t.Data, Type: dtype, Transposed: want.Transposed}
-		delete(stored, name)
 	}
+	stored.dropScales(&w.Quantization)
 	w.Unused = slices.DeleteFunc(slices.Sorted(maps.Keys(stored)), derived.MatchString)
 	for i, name := range w.Unused {
 		if c.contradicts(name, w) {
@@ -216,8 +219,10 @@ func (c *Checkpoint) find(name string, stored map[string]safetensors.Tensor) (st
 		candidates = append(candidates, "lm_head.weight")
 	}
 	for _, candidate := range candidates {
-		if _, ok := stored[candidate]; ok {
-			return candidate, true
+		for _, suffix := range []string{"", "_packed"} { // which compressed-tensors gives to 4-bit weights
+			if _, ok := stored[candidate+suffix]; ok {
+				return candidate + suffix, true
+			}
 		}
 	}
 	return "", false

@@ -11,7 +11,7 @@ import (
 
 // weightTypes are those that a weight may have on a device. Here it is float32,
 // which holds the values of them all.
-var weightTypes = []kernels.DType{kernels.BF16, kernels.F16, kernels.F32, kernels.I8}
+var weightTypes = []kernels.DType{kernels.BF16, kernels.F16, kernels.F32, kernels.I8, kernels.FP8, kernels.MXFP4, kernels.NVFP4}
 
 // held returns the type of o's data.
 func (o operand) held() kernels.DType {
@@ -55,10 +55,14 @@ func readWeight(dev kernels.Device, w kernels.Tensor) (data []byte, err error) {
 }
 
 // loadWeight puts o on a device. Without data it is random, and keeps the size of what it multiplies.
-func loadWeight(dev kernels.Device, o operand) (kernels.Tensor, error) {
+func loadWeight(dev kernels.Device, o operand) (_ kernels.Tensor, err error) {
 	n, k := o.Shape[0], o.Shape[1]
-	w, err := dev.LoadWeight(o.Type, kernels.WeightSource{{
-		Rows: n, Cols: k, Data: o.data, Type: o.held(), Seed: 1, Std: float32(1 / math.Sqrt(float64(k))),
-	}})
+	src := kernels.WeightSource{{Rows: n, Cols: k, Data: o.data, Type: o.held(), Seed: 1, Std: float32(1 / math.Sqrt(float64(k)))}}
+	if o.data != nil && o.Type.ScaleBlock() > 0 {
+		if src, err = scaledSource(o); err != nil {
+			return kernels.Tensor{}, err
+		}
+	}
+	w, err := dev.LoadWeight(o.Type, src)
 	return w.Data, err
 }

@@ -1,0 +1,134 @@
+package snapshot
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+
+	"tacho/kernels"
+)
+
+// Quantising a block-scaled weight's values again would change them, unless its
+// scales were chosen as tacho chooses them. So its codes and scales are found
+// again instead: a block's largest value is its scale times one of a few codes.
+
+// A grid is the magnitudes of a format, in the order of their codes.
+type grid []float32
+
+var (
+	e2m1 = grid{0, 0.5, 1, 1.5, 2, 3, 4, 6}
+	e4m3 = func() grid {
+		codes, g := make([]byte, 0x7f), make(grid, 0x7f)
+		for i := range codes {
+			codes[i] = byte(i)
+		}
+		kernels.Decode(g, kernels.E4M3, codes)
+		return g
+	}()
+)
+
+// code returns the code of v's magnitude, if it has one but for the roundings of float32.
+func (g grid) code(v float64) (byte, bool) {
+	const slack = 0x1p-20
+	v = math.Abs(v)
+	i, _ := slices.BinarySearch(g, float32(v*(1-slack)))
+	return byte(i), i < len(g) && float64(g[i]) <= v*(1+slack)
+}
+
+// scales yields, from the least, each that makes all the values members of the grid. Meanwhile codes holds theirs.
+func (g grid) scales(codes []byte, values []float32) iter.Seq[float64] {
+	return func(yield func(float64) bool) {
+		largest, sign := float64(max(slices.Max(values), -slices.Min(values))), byte(len(g)+len(g)%2)
+		if clear(codes); largest == 0 || math.IsNaN(largest) {
+			yield(largest)
+			return
+		}
+		for _, top := range slices.Backward(g[1:]) {
+			scale, ok := largest/float64(top), true
+			for i := 0; ok && i < len(values); i++ {
+				if codes[i], ok = g.code(float64(values[i]) / scale); values[i] < 0 {
+					codes[i] |= sign
+				}
+			}
+			if ok && !yield(scale) {
+				return
+			}
+		}
+	}
+}
+
+// scaledRow returns a block of type t that holds a row of values, if there is one.
+func scaledRow(t kernels.DType, values []float32) (kernels.Block, bool) {
+	s := &kernels.Scales{Rows: 1, Cols: t.ScaleBlock()}
+	b := kernels.Block{Rows: 1, Cols: len(values), Type: t, Scales: s}
+	codes := make([]byte, len(values)+1)
+	// each finds for each block a scale that store accepts.
+	each := func(g grid, store func(scale float64) bool) bool {
+		s.Data = nil
+		for from := 0; from < len(values); from += s.Cols {
+			to, found := min(from+s.Cols, len(values)), false
+			for scale := range g.scales(codes[from:to], values[from:to]) {
+				if found = store(scale); found {
+					break
+				}
+			}
+			if !found {
+				return false
+			}
+		}
+		return true
+	}
+	ok := false
+	switch t {
+	case kernels.FP8:
+		b.Data, s.Type = codes, kernels.F32
+		return b, each(e4m3, func(scale float64) bool {
+			s.Data = append(s.Data, encode(kernels.F32, []float64{scale})...)
+			return true
+		})
+	case kernels.MXFP4:
+		ok = each(e2m1, func(scale float64) bool {
+			bits := math.Float32bits(float32(scale))
+			exact := bits<<9 == 0 || math.IsNaN(scale)
+			if exact {
+				s.Data = append(s.Data, byte(bits>>23))
+			}
+			return exact
+		})
+	default:
+		largest := float64(max(slices.Max(values), -slices.Min(values)))
+		for i := 0; !ok && i < 7*8; i++ { // the largest is some code, times a scale that may as well be among the 8 highest
+			global := largest / float64(e2m1[7-i/8]*e4m3[len(e4m3)-1-i%8])
+			s.Global = float32(global)
+			ok = each(e2m1, func(scale float64) bool {
+				code, exact := e4m3.code(scale / global)
+				if !(global > 0) { // all zeros, or all NaN
+					code, exact = 0, true
+				}
+				if exact {
+					s.Data = append(s.Data, code)
+				}
+				return exact
+			})
+		}
+	}
+	for i := 0; i < len(values); i += 2 {
+		b.Data = append(b.Data, codes[i]|codes[i+1]<<4)
+	}
+	return b, ok
+}
+
+// scaledSource returns o, a block-scaled weight, as it was stored.
+func scaledSource(o operand) (src kernels.WeightSource, err error) {
+	values := make([]float32, o.Shape[1])
+	for row := range o.Shape[0] {
+		kernels.Decode(values, o.held(), o.data[row*len(values)*o.held().Size():])
+		b, ok := scaledRow(o.Type, values)
+		if !ok {
+			return nil, fmt.Errorf("row %d of %s has values that %v cannot hold; round them to it, or change weight_dtype", row, o.role.Name, o.Type)
+		}
+		src = append(src, b)
+	}
+	return src, nil
+}
