@@ -64,6 +64,10 @@ type row struct {
 	SyntheticKV        bool                `json:"synthetic_kv,omitempty"`
 	KernelFiles        []kernels.File      `json:"kernel_files,omitempty"`
 
+	ExpertRouting  string      `json:"expert_routing,omitempty"`
+	PrefillExperts *expertLoad `json:"prefill_expert_load,omitempty"`
+	DecodeExperts  *expertLoad `json:"decode_expert_load,omitempty"`
+
 	*prefillKeys
 	*decodeKeys
 

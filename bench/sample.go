@@ -35,6 +35,7 @@ type stage struct {
 	steps, rows int // rows of its last step, with padding
 	graph       bool
 	cost        work
+	experts     *expertLoad
 }
 
 func (p *profile) add(step engine.StepInfo, decode bool) {
@@ -42,7 +43,7 @@ func (p *profile) add(step engine.StepInfo, decode bool) {
 	if decode {
 		s = &p.decode
 	}
-	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost}
+	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost, s.experts.plus(step.ExpertRows)}
 	if p.variants == nil {
 		p.variants = map[string][]string{}
 	}

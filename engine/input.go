@@ -19,13 +19,16 @@ type input struct {
 	whole     kernels.Tensor
 }
 
-func newInput(b *kernels.Builder, s shape, tableEntries int) (in input) {
+func newInput(b *kernels.Builder, s shape, tableEntries int, draws bool) (in input) {
 	ints := func(n int) kernels.Tensor { return b.TempOf(kernels.I32, n) }
 	floats := func(n int) kernels.Tensor { return b.TempOf(kernels.F32, n) }
 	in.Sampling = kernels.Sampling{Temperature: floats(s.seqs), TopK: ints(s.seqs), TopP: floats(s.seqs), MinP: floats(s.seqs), Draw: floats(s.seqs)}
 	in.Step = kernels.Step{
 		Decode: s.decode, Decoding: s.decoding, Tokens: ints(s.rows), Positions: ints(s.rows), Slots: ints(s.rows), LogitRows: ints(s.logits),
 		RowStarts: ints(s.seqs + 1), Lengths: ints(s.seqs), PageStarts: ints(s.seqs),
+	}
+	if draws {
+		in.Draws = ints(s.rows)
 	}
 	if s.decoding > 0 {
 		in.LaterStarts = ints(s.seqs - s.decoding + 1)
@@ -133,8 +136,10 @@ func (s step) packTokens() {
 	in, row := packer{&s.program.input, s.in}, 0
 	for i := range s.program.seqs {
 		w := padded(s.work, i)
-		for _, token := range w.Seq.Tokens[w.Start:][:w.N] {
-			in.set(&in.Tokens, row, int(token))
+		for j, token := range w.Seq.Tokens[w.Start:][:w.N] {
+			if in.set(&in.Tokens, row, int(token)); in.Draws.Present() {
+				in.set(&in.Draws, row, routingDraw(w.Seq.Tokens, w.Start+j))
+			}
 			row++
 		}
 	}

@@ -46,6 +46,8 @@ type StepInfo struct {
 	Graph bool
 	Cost  kernels.Cost
 	Spans []kernels.Span
+	// ExpertRows has, for each layer with experts, how many rows each had. It is nil if the next step has begun.
+	ExpertRows [][]int
 }
 
 // LastStep describes the step that just ran.
@@ -53,10 +55,10 @@ func (e *Engine) LastStep() StepInfo {
 	if e.last == nil {
 		return StepInfo{}
 	}
-	t := e.LastTrace()
-	info := StepInfo{Work: slices.Clone(e.lastWork), Batch: t.Batch, Rows: e.last.rows, Graph: e.last.graph, Spans: t.Spans}
-	for _, op := range e.last.ops {
-		info.Cost = info.Cost.Plus(op.Cost(info.Batch))
+	t, expertRows := e.lastTrace()
+	info := StepInfo{Work: slices.Clone(e.lastWork), Batch: t.Batch, Rows: e.last.rows, Graph: e.last.graph, Spans: t.Spans, ExpertRows: expertRows}
+	for _, span := range t.Spans {
+		info.Cost = info.Cost.Plus(span.Op.Cost(info.Batch))
 	}
 	return info
 }
@@ -67,10 +69,15 @@ func (e *Engine) LastTrace() trace.Step {
 	if e.last == nil {
 		return trace.Step{}
 	}
-	t := e.times
+	t, _ := e.lastTrace()
+	return t
+}
+
+func (e *Engine) lastTrace() (t trace.Step, expertRows [][]int) {
+	t = e.times
 	t.Spans, t.Batch = e.last.Trace(), make([]kernels.Extent, len(e.lastWork))
 	for i, w := range e.lastWork {
 		t.Batch[i] = kernels.Extent{Past: w.Start, New: w.N}
 	}
-	return t
+	return t, e.countExperts(t.Spans)
 }

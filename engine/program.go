@@ -23,7 +23,8 @@ func (e *Engine) record(s shape) (*program, int, error) {
 	b := kernels.NewBuilder(e.workspace.Addr, e.dev.Activation(e.Budget.DType))
 	b.Tapping = s.hidden
 	tables := min(s.seqs*e.pool.PagesFor(e.Budget.Context), max(e.pool.Pages(), s.entries)+s.seqs)
-	p := &program{shape: s, input: newInput(b, s, tables)}
+	draws := e.Config.Experts != nil && e.Config.Experts.Routing != kernels.ModelRouting
+	p := &program{shape: s, input: newInput(b, s, tables, draws)}
 	p.logits = e.model.Forward(b, p.input.Step, e.kv)
 	sampled, logits := e.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs)
 	if s.penalties > 0 {

@@ -25,7 +25,7 @@ func (op Op) Cost(batch []Extent) Cost {
 	c.Saved = int64(op.Saves * float64(c.FLOPs))
 	for o, x := range op.Operands() {
 		if !o.Indexed {
-			c.Bytes += int64(MatrixBytes(x.Type, x.Shape[0], x.Len()/max(x.Shape[0], 1)))
+			c.Bytes += int64(MatrixBytes(x.Type, op.rowsRead(o, x), x.Len()/max(x.Shape[0], 1)))
 		}
 	}
 	return c

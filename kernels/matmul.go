@@ -23,23 +23,11 @@ var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 	cost: func(d dims, _ []Extent) work { return work{flops: 2 * d["rows"] * d["n"] * d["k"]} },
 	reference: func(c call) {
 		y, x, w, bias := c.out[0], c.in[0], c.in[1], c.in[2]
-		rows, n := y.Shape[0], y.Shape[1]
-		inputs, sums := make([][]float64, rows), make([][]float64, rows)
-		for r := range rows {
-			inputs[r], sums[r] = x.row(r), make([]float64, n)
-			if w.Type == I8 {
-				for block := range slices.Chunk(inputs[r], QuantBlock) {
-					floats.Scale(float64(quantize(block)), block)
-				}
-			}
+		inputs := make([][]float64, y.Shape[0])
+		for r := range inputs {
+			inputs[r] = x.row(r)
 		}
-		c.each(n, func(j int) {
-			weights := w.row(j)
-			for r := range rows {
-				sums[r][j] = floats.Dot(inputs[r], weights)
-			}
-		})
-		for r, sum := range sums {
+		for r, sum := range c.multiply(inputs, w, 0, y.Shape[1]) {
 			if bias.Present() {
 				floats.Add(sum, bias.row())
 			}
@@ -47,3 +35,21 @@ var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 		}
 	},
 })
+
+// multiply returns the products of each input with n rows of w, from first on. It may change the inputs.
+func (c call) multiply(inputs [][]float64, w view, first, n int) (sums [][]float64) {
+	for _, input := range inputs {
+		if sums = append(sums, make([]float64, n)); w.Type == I8 {
+			for block := range slices.Chunk(input, QuantBlock) {
+				floats.Scale(float64(quantize(block)), block)
+			}
+		}
+	}
+	c.each(n, func(j int) {
+		weights := w.row(first + j)
+		for r, input := range inputs {
+			sums[r][j] = floats.Dot(input, weights)
+		}
+	})
+	return sums
+}

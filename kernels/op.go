@@ -31,6 +31,9 @@ type Op struct {
 	Rounds  DType   // set by Select, from the Variant
 	Saves   float64 // likewise
 	Within  *Def    // set by Select: the kind of op that was recorded, which this is or is a part of
+	// Touched is how many experts the rows of an op with experts name, for its
+	// cost. Until someone has counted them it is zero, and uniform routing is assumed.
+	Touched int
 }
 
 func (op Op) String() string {

@@ -14,6 +14,7 @@ type Step struct {
 	Positions Tensor // [rows]
 	Slots     Tensor // [rows] where each row's keys and values go: page·page_size + offset
 	LogitRows Tensor // the rows whose logits are wanted
+	Draws     Tensor // [rows] for a random [Routing], what picks each row's experts
 
 	RowStarts  Tensor // [seqs+1] sequence s has the rows from RowStarts[s] to RowStarts[s+1]
 	Lengths    Tensor // [seqs] tokens in each sequence, this step's included

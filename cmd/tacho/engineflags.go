@@ -25,6 +25,7 @@ type engineFlags struct {
 	overrides        string
 	dtype, kvDType   string
 	quantization     string
+	routing          string
 	device           string
 	threads, seed    int
 	gpu              gpuFlags
@@ -73,7 +74,8 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads (default: all that this process may use)")
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
 	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
-	last(set, "kernel-file")
+	set.Var(choice(&f.routing, "model", "uniform", "skewed"), "expert-routing", "model, uniform or skewed: how dummy weights choose experts (default: uniform)")
+	last(set, "kernel-file", "expert-routing")
 	f.foreign.add(set, server)
 
 	flags.SortFlags = false

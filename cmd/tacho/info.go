@@ -71,7 +71,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	if f.whyNoGPU != nil {
 		all = append(all, fact{"cuda", f.whyNoGPU.Error()})
 	}
-	f.ignore("info runs no kernel", "kernel", "kernel-file")
+	f.ignore("info runs no kernel", "kernel", "kernel-file", "expert-routing")
 	if f.model == "" {
 		return append(all, fact{"built_in_shapes", checkpoint.BuiltInIDs()}), f.settle()
 	}
@@ -102,6 +102,14 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 			window, windowed = layer.Window, windowed+1
 		}
 	}
+	var experts facts
+	if e := c.Experts; e != nil {
+		sparse := slices.DeleteFunc(slices.Clone(e.Layers), func(has bool) bool { return !has })
+		experts = facts{
+			{"num_experts", e.Count}, {"num_experts_per_tok", e.Top}, {"moe_intermediate_size", e.FFNDim},
+			{"norm_topk_prob", e.Normalize}, {"expert_layers", len(sparse)},
+		}
+	}
 	return slices.Concat(all, facts{
 		{"model", f.model}, {"model_config", m.Origin}, {"model_type", c.Architecture},
 		{"num_hidden_layers", len(c.Layers)}, {"hidden_size", c.Dim}, {"intermediate_size", c.FFNDim},
@@ -112,7 +120,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		{"dtype", b.DType.String()}, {"quantization", quantization}, {"kv_cache_dtype", b.KVDType.String()}, {"parameters", b.Parameters},
 		{"weight_bytes", byteCount(b.WeightBytes)}, {"kv_bytes_per_token", byteCount(b.KVBytesPerToken)},
 		{"fits", b.MaxTokens > 0}, {"max_total_num_tokens", b.MaxTokens},
-	}), nil
+	}, experts), nil
 }
 
 func (all facts) print() {

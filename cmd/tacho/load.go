@@ -32,11 +32,18 @@ func (f *engineFlags) openModel(ctx context.Context) (model, error) {
 	if err := f.settle(); err != nil {
 		return model{}, err
 	}
+	routing, err := f.expertRouting()
+	if err != nil {
+		return model{}, err
+	}
 	ckpt, err := checkpoint.Open(ctx, f.model, checkpoint.Options{
-		HubOptions: f.hub, Overrides: f.overrides, Dummy: f.loadFormat == "dummy", Seed: uint64(f.seed),
+		HubOptions: f.hub, Overrides: f.overrides, Dummy: f.loadFormat == "dummy", Seed: uint64(f.seed), Routing: routing,
 	})
 	if err != nil {
 		return model{}, err
+	}
+	if ckpt.Config.Experts == nil {
+		f.ignore("the model has no experts", "expert-routing")
 	}
 	for _, key := range ckpt.Unread {
 		f.log.warnf("%q in --json-model-override-args is ignored: it is no setting of a %s model that tacho reads", key, ckpt.Config.Architecture)
@@ -45,6 +52,19 @@ func (f *engineFlags) openModel(ctx context.Context) (model, error) {
 		f.log.warnf("--context-length %d is past the model's %d: timings hold, but its text may not", f.options.Context, c.Context)
 	}
 	return model{f, ckpt}, f.matchQuantization(ckpt.Config.Quantization)
+}
+
+// expertRouting is uniform by default for dummy weights, whose routers favour a few experts as no trained one does.
+func (f *engineFlags) expertRouting() (kernels.Routing, error) {
+	switch dummy := f.loadFormat == "dummy"; {
+	case f.routing == "model", f.routing == "" && !dummy:
+		return kernels.ModelRouting, nil
+	case !dummy:
+		return 0, usagef("--expert-routing %s would change what real weights compute; drop it, or add --load-format dummy", f.routing)
+	case f.routing == "skewed":
+		return kernels.SkewedRouting, nil
+	}
+	return kernels.UniformRouting, nil
 }
 
 func (m model) context() int { return cmp.Or(m.options.Context, m.Config.Context) }

@@ -11,7 +11,10 @@ typedef struct {
   float eps;
   bool center;
   int activation;
+  const int32_t *y_rows;  // if set, the row of y for each row of the copy of x
 } Linear;
+
+INLINE int64_t y_row_at(const Linear *l, int64_t r) { return row_at(l->y, l->y_rows ? l->y_rows[r] : r); }
 
 INLINE bool is_gated(const Linear *l) { return l->w->shape[0] != l->y->shape[1]; }
 
@@ -149,7 +152,7 @@ INLINE void finish_as(int activation, bool gated, const Linear *l, const Block *
       vec v = activate(activation, load(sums + r * BLOCK_COLS + c) * load(e->scale + c) + load(e->bias + c));
       if (gated) v *= load(sums + r * BLOCK_COLS + up) * load(e->scale + up) + load(e->bias + up);
       if (residual.data) v += load_first(&residual, row_at(&residual, from + r) + col, left);
-      store_first(&y, row_at(&y, from + r) + col, left, v);
+      store_first(&y, y_row_at(l, from + r) + col, left, v);
     }
   }
 }

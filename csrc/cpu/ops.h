@@ -17,13 +17,17 @@ typedef struct {
 typedef struct { Tensor y, x; double activation; } ActivateArgs;
 typedef struct { Tensor y, a, b; } AddArgs;
 typedef struct { Tensor y, q, k_cache, v_cache, row_starts, lengths, page_starts, page_table; double scale, window; } AttnArgs;
+typedef struct { Tensor y, x, shares, residual; } CombineArgs;
 typedef struct { Tensor y, x; } CopyArgs;
 typedef struct { Tensor y, table, index; } EmbedArgs;
+typedef struct { Tensor y, x, w, chosen; } ExpertMatmulArgs;
+typedef struct { Tensor y, x, w, chosen, shares, residual; } ExpertsAddArgs;
 typedef struct { Tensor y, x, index; } GatherArgs;
 typedef struct { Tensor k_cache, v_cache, k, v, slots; } KvWriteArgs;
 typedef struct { Tensor y, x, w, bias; } MatmulArgs;
 typedef struct { Tensor y, x, w, bias, residual; } MatmulAddArgs;
 typedef struct { Tensor y, x, weight, bias; double eps, center; } NormArgs;
+typedef struct { Tensor y, x, w, chosen, norm_weight; double eps, activation; } NormExpertsActArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center; } NormMatmulArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center, activation; } NormMatmulActArgs;
 typedef struct { Tensor q, k_cache, v_cache, x, w, bias, norm_weight, norm_bias, q_norm, k_norm, angles, slots; double eps, center, head_eps; } NormQkvRopeArgs;
@@ -31,6 +35,7 @@ typedef struct { Tensor y, logits, starts, ids, factor, shift; } PenalizeArgs;
 typedef struct { Tensor y, x, angles; } RopeArgs;
 typedef struct { Tensor angles, positions, freqs; double scale; } RopeAnglesArgs;
 typedef struct { Tensor q, k_cache, v_cache, qkv, q_norm, k_norm, angles, slots; double head_eps; } RopeKvWriteArgs;
+typedef struct { Tensor chosen, shares, logits, draws; double normalize, skewed, salt; } RouteArgs;
 typedef struct { Tensor tokens, logits, temperature, top_k, top_p, min_p, draw; } SampleArgs;
 typedef struct { Tensor log_probs, top_ids, top_log_probs, logits, tokens; } ScoreArgs;
 // clang-format on

@@ -196,3 +196,14 @@ INLINE Quantizer quantizer(const float *values, int64_t n) {
 }
 
 INLINE int quantize(Quantizer q, float x) { return q.inverse ? rintf(x * q.inverse) : 0; }
+
+// Reads the inputs from an offset on as w multiplies them: beside int8 weights, quantised block by block.
+INLINE void read_inputs(float *x, const Tensor *from, int64_t at, const Tensor *w) {
+  int64_t n = w->shape[1];
+  for (int64_t k = 0; k < n; k++) x[k] = get(from, at + k);
+  for (int64_t block = 0; w->type == I8 && block < n; block += QUANT_BLOCK) {
+    int64_t end = min(block + QUANT_BLOCK, n);
+    Quantizer q = quantizer(x + block, end - block);
+    for (int64_t k = block; k < end; k++) x[k] = quantize(q, x[k]) * q.scale;
+  }
+}

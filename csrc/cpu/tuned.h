@@ -1,11 +1,13 @@
 // The tuned variants. They are written once over vec.h, and each isa_*.c
 // compiles them under its own name. One for dots of int8 has only those that use them.
 #include "tuned_ceilings.h"
+#include "tuned_experts.h"
 #include "tuned_linear.h"
 
 #if !INT8_DOTS
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
+#include "tuned_combine.h"
 #include "tuned_rope_kv_write.h"
 #include "tuned_sample.h"
 #include "tuned_score.h"

@@ -191,7 +191,7 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
       bool last = k + stretch >= depth;
       for (int64_t r = row; last && r < row + rows; r++)
         for (int i = 0; i < b->panels; i++)
-          __builtin_prefetch((float *)l->y->data + row_at(l->y, r) + b->first[i], 1);
+          __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
       o.x = copy + row * o.row_bytes;
       multiply(type, rows, tile, &o, k, min(k + stretch, depth));
       if (last) finish(l, b, &ending, row, rows, tile);

@@ -43,12 +43,14 @@ var shapes = []shape{
 	{"HuggingFaceTB/SmolLM2-135M HuggingFaceTB/SmolLM2-135M-Instruct", "llama", 30, 576, 1536, 9, 3, 49152, 8192, 1e5, tied},
 	{"mistralai/Mistral-7B-v0.1", "mistral", 32, 4096, 14336, 32, 8, 32000, 32768, 1e4, nil},
 	{"mistralai/Mistral-7B-Instruct-v0.3", "mistral", 32, 4096, 14336, 32, 8, 32768, 32768, 1e6, map[string]any{"sliding_window": nil}},
+	{"mistralai/Mixtral-8x7B-v0.1 mistralai/Mixtral-8x7B-Instruct-v0.1", "mixtral", 32, 4096, 14336, 32, 8, 32000, 32768, 1e6, nil},
 	{"Qwen/Qwen2.5-0.5B Qwen/Qwen2.5-0.5B-Instruct", "qwen2", 24, 896, 4864, 14, 2, 151936, 32768, 1e6, tied},
 	{"Qwen/Qwen2.5-7B", "qwen2", 28, 3584, 18944, 28, 4, 152064, 131072, 1e6, nil},
 	{"Qwen/Qwen2.5-7B-Instruct", "qwen2", 28, 3584, 18944, 28, 4, 152064, 32768, 1e6, nil},
 	{"Qwen/Qwen3-0.6B", "qwen3", 28, 1024, 3072, 16, 8, 151936, 40960, 1e6, tied},
 	{"Qwen/Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 151936, 40960, 1e6, nil},
 	{"Qwen/Qwen3-32B", "qwen3", 64, 5120, 25600, 64, 8, 151936, 40960, 1e6, nil},
+	{"Qwen/Qwen3-30B-A3B", "qwen3_moe", 48, 2048, 6144, 32, 4, 151936, 40960, 1e6, map[string]any{"head_dim": 128.0, "norm_topk_prob": true}},
 	{"openai-community/gpt2 gpt2", "gpt2", 12, 768, 3072, 12, 12, 50257, 1024, 0, map[string]any{"torch_dtype": "float32"}},
 }
 

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"tacho/engine/textfile"
+	"tacho/kernels"
 )
 
 const maxJSONBytes = 64 << 20
@@ -24,6 +25,8 @@ type Options struct {
 	Overrides string // a JSON object whose keys replace those of config.json
 	Dummy     bool   // weights are random, and a built-in shape stands in for the hub
 	Seed      uint64 // of dummy weights
+
+	Routing kernels.Routing // of a model with experts; only the model's own gives its text
 }
 
 // A Checkpoint is a model whose weights have not been looked at yet.
@@ -65,6 +68,9 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 			origin += " with --json-model-override-args"
 		}
 		return nil, fmt.Errorf("%s: %w", origin, err)
+	}
+	if c.Config.Experts != nil {
+		c.Config.Experts.Routing = o.Routing
 	}
 	c.Unread = slices.DeleteFunc(slices.Sorted(maps.Keys(overrides)), func(key string) bool { return s.read[key] })
 	return c, nil

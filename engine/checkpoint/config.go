@@ -28,6 +28,8 @@ type Config struct {
 	QKNorm                    bool
 	Rope                      *Rope // nil if positions are learned
 	EOS                       []int32
+
+	Experts *Experts // nil if no layer has any
 }
 
 const maxLayers = 1024
@@ -55,7 +57,9 @@ var architectures = map[string]architecture{
 		c.readQwen(s, 128)
 		c.QKVBias, c.OutBias, c.QKNorm = s.flag("attention_bias", false), s.flag("attention_bias", false), true
 	}},
-	"gpt2": {"GPT2LMHeadModel", func(s settings, c *Config) { c.readGPT2(s) }},
+	"mixtral":   {"MixtralForCausalLM", readMixtral},
+	"qwen3_moe": {"Qwen3MoeForCausalLM", readQwen3MoE},
+	"gpt2":      {"GPT2LMHeadModel", func(s settings, c *Config) { c.readGPT2(s) }},
 }
 
 func readConfig(s settings) (Config, error) {
@@ -80,7 +84,7 @@ func architectureOf(s settings) string {
 	}
 	for known, a := range architectures {
 		// The class may be the model with its head, such as LlamaForCausalLM, or without, LlamaModel.
-		isClass := strings.EqualFold(class, a.class) || strings.EqualFold(class, known+"Model")
+		isClass := strings.EqualFold(class, a.class) || strings.EqualFold(class, strings.ReplaceAll(known, "_", "")+"Model")
 		if name == known && class == "" || isClass && cmp.Or(name, known) == known {
 			return known
 		}

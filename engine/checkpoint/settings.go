@@ -138,6 +138,7 @@ var synonyms = map[string]string{
 	"dtype":  "torch_dtype",
 	"n_embd": "hidden_size", "n_inner": "intermediate_size", "n_layer": "num_hidden_layers",
 	"n_head": "num_attention_heads", "n_positions": "max_position_embeddings",
+	"num_local_experts": "num_experts",
 }
 
 func isEmpty(v any) bool {

@@ -25,6 +25,7 @@ type Tensor struct {
 	Rows, Cols int  // Cols is zero for a vector
 	Transposed bool // the file has it as [Cols, Rows]
 	Table      bool // its rows are only looked up, never multiplied
+	Router     bool // it chooses experts, and so is never quantised
 }
 
 // Len returns the number of elements.
@@ -65,6 +66,7 @@ func (c *Checkpoint) OpenWeights(ctx context.Context, needed []Tensor) (*Weights
 	}
 	stored, err := c.openFiles(ctx, w)
 	if err == nil {
+		c.Config.splitExperts(stored)
 		err = c.match(w, needed, stored)
 	}
 	if err != nil {

@@ -40,6 +40,7 @@ type block struct {
 	attnNorm, mlpNorm  kernels.Norm
 	qkv, out, up, down kernels.Linear
 	rotation           kernels.Rotation
+	experts            *mixture // if set, it replaces up and down
 }
 
 // runBlocks takes the residual stream x through all the layers.
@@ -47,6 +48,7 @@ func runBlocks(b *kernels.Builder, c checkpoint.Config, blocks []block, x, angle
 	q := b.Temp(in.Rows(), c.Heads, c.HeadDim)
 	att := b.Temp(in.Rows(), c.Heads, c.HeadDim)
 	ffn := b.Temp(in.Rows(), c.FFNDim)
+	mix := mixer(b, c, x, in)
 
 	for i, l := range blocks {
 		b.Layer(i)
@@ -55,8 +57,12 @@ func runBlocks(b *kernels.Builder, c checkpoint.Config, blocks []block, x, angle
 		b.Attention(att, q, kv[i], c.Layers[i], in)
 		b.MatMulAdd(x, att.Flat(), l.out)
 
-		b.NormMatMulAct(ffn, x, l.mlpNorm, l.up, c.Activation)
-		b.MatMulAdd(x, ffn, l.down)
+		if l.experts != nil {
+			mix(l.experts, l.mlpNorm)
+		} else {
+			b.NormMatMulAct(ffn, x, l.mlpNorm, l.up, c.Activation)
+			b.MatMulAdd(x, ffn, l.down)
+		}
 		b.Tap(x)
 	}
 }

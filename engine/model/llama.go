@@ -16,7 +16,8 @@ type llama struct {
 	blocks []block
 }
 
-func newLlama(c checkpoint.Config, w binder) *llama {
+// sparse binds the MLP of a layer that has experts.
+func newLlama(c checkpoint.Config, w binder, sparse func(layer string) *mixture) *llama {
 	norm := func(module string) kernels.Norm {
 		return kernels.Norm{Weight: w.vector(module+".weight", c.Dim), Eps: c.NormEps}
 	}
@@ -30,8 +31,12 @@ func newLlama(c checkpoint.Config, w binder) *llama {
 			qkv:      w.linear(c.Dim, c.QKVBias, projection{attn + "q_proj", qDim}, projection{attn + "k_proj", kvDim}, projection{attn + "v_proj", kvDim}),
 			out:      w.linear(qDim, c.OutBias, projection{attn + "o_proj", c.Dim}),
 			mlpNorm:  norm(layer + "post_attention_layernorm"),
-			up:       w.linear(c.Dim, c.MLPBias, projection{mlp + "gate_proj", c.FFNDim}, projection{mlp + "up_proj", c.FFNDim}),
-			down:     w.linear(c.FFNDim, c.MLPBias, projection{mlp + "down_proj", c.Dim}),
+		}
+		if c.Experts.In(i) {
+			l.experts = sparse(layer)
+		} else {
+			l.up = w.linear(c.Dim, c.MLPBias, projection{mlp + "gate_proj", c.FFNDim}, projection{mlp + "up_proj", c.FFNDim})
+			l.down = w.linear(c.FFNDim, c.MLPBias, projection{mlp + "down_proj", c.Dim})
 		}
 		if c.QKNorm {
 			l.rotation = kernels.Rotation{

@@ -24,10 +24,16 @@ type Loader interface {
 
 // New returns the model that c describes.
 func New(c checkpoint.Config, load Loader) Model {
-	if c.Architecture == "gpt2" {
-		return newGPT2(c, binder{load})
+	switch w := (binder{load}); c.Architecture {
+	case "gpt2":
+		return newGPT2(c, w)
+	case "mixtral":
+		return newMixtral(c, w)
+	case "qwen3_moe":
+		return newQwen3MoE(c, w)
+	default:
+		return newLlama(c, w, nil)
 	}
-	return newLlama(c, binder{load})
 }
 
 // Outline returns the model with weights of type t that have shapes but no

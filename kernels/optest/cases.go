@@ -21,6 +21,8 @@ func Cases() []Case {
 	all.sampling()
 	all.penalties()
 	all.scores()
+	all.routes()
+	all.expertOps()
 	return all
 }
 

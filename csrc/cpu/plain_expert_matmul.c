@@ -1,0 +1,21 @@
+// expert_matmul/plain: y = x·wᵀ for each row's experts, with a job for each row and expert.
+#include "tensor.h"
+
+static void run(const Job *job) {
+  const ExpertMatmulArgs *a = job->args;
+  const int64_t top = a->y.shape[1], n = a->y.shape[2], row = job->index / top, i = job->index % top;
+  const int64_t first = n * get_int(&a->chosen, row_at(&a->chosen, row) + i);
+  read_inputs(job->local, &a->x, head_at(&a->x, row, i % a->x.shape[1]), &a->w);
+  for (int64_t j = 0; j < n; j++) {
+    float sum = 0;
+    for (int64_t k = 0; k < a->w.shape[1]; k++) sum += job->local[k] * weight_of(&a->w, first + j, k);
+    put(&a->y, head_at(&a->y, row, i) + j, sum);
+  }
+}
+
+static Plan plan(const void *args, int threads) {
+  const ExpertMatmulArgs *a = args;
+  return (Plan){.phases = {{run, a->y.shape[0] * a->y.shape[1]}}, .local_floats = a->w.shape[1]};
+}
+
+VARIANT(expert_matmul, "plain", TIER_PLAIN, plan)

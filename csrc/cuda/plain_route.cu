@@ -1,0 +1,51 @@
+// plain: each row's best experts and the softmax of their logits, with a block for each row.
+//
+// An expert's place is the number of better ones, which its thread counts. So
+// nothing is sorted, and no choice waits for the one before.
+//
+//: name    plain
+//: ops     route
+//: launch  plain_route  grid(rows)  block(min(256, 32 * ceil(experts, 32)))  shared(4 * (experts + top))
+#include "reduce.cuh"
+
+DEVICE uint32_t mix_bits(uint32_t z) {
+  z = (z ^ z >> 16) * 0x85ebca6b;
+  z = (z ^ z >> 13) * 0xc2b2ae35;
+  return z ^ z >> 16;
+}
+
+// The larger the better, and never NaN. Of equal experts the first is the better.
+DEVICE float merit_of(const RouteArgs &a, int64_t row, int expert, float logit) {
+  if (!a.draws.data) return logit != logit ? INFINITY : logit;
+  uint32_t seed = mix_bits(mix_bits(get_int(a.draws, row)) + uint32_t(a.salt));
+  return -float((mix_bits(seed + expert) >> 8) + 1) * (a.skewed ? expert + 1 : 1);
+}
+
+KERNEL(plain_route, 256, Params<RouteArgs>) {
+  const RouteArgs &a = p.args;
+  const int row = blockIdx.x, experts = a.logits.shape[1], top = a.chosen.shape[1];
+  const float *logits = data<float>(a.logits) + row_at(a.logits, row);
+  float *merits = shared<float>(), *picked = merits + experts;
+  await_inputs();
+  for (int e = threadIdx.x; e < experts; e += blockDim.x) merits[e] = merit_of(a, row, e, logits[e]);
+  __syncthreads();
+  for (int e = threadIdx.x; e < experts; e += blockDim.x) {
+    const float mine = merits[e];
+    int place = 0;
+    for (int other = 0; other < experts; other++)
+      place += other < e ? merits[other] >= mine : merits[other] > mine;
+    if (place < top) data<int>(a.chosen)[row_at(a.chosen, row) + place] = e, picked[place] = logits[e];
+  }
+  __syncthreads();
+  if (warp() > 0) return;
+
+  const float *among = a.normalize ? picked : logits;
+  const int n = a.normalize ? top : experts;
+  float largest = -INFINITY, sum = 0;
+  for (int i = lane(); i < n; i += 32) largest = fmaxf(largest, among[i]);
+  largest = warp_max(largest);
+  for (int i = lane(); i < n; i += 32) sum += expf(among[i] - largest);
+  sum = warp_sum(sum);
+  for (int i = lane(); i < top; i += 32)
+    data<float>(a.shares)[row_at(a.shares, row) + i] = expf(picked[i] - largest) / sum;
+}

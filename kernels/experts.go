@@ -1,0 +1,124 @@
+package kernels
+
+import (
+	"fmt"
+	"math"
+
+	"gonum.org/v1/gonum/floats"
+)
+
+// ExpertMatMul records y[r][i] = x[r][i]·Wᵀ, where W is the matrix of expert
+// chosen[r][i] among those that w stacks. If x has one input in a row, all that row's experts take it.
+func (b *Builder) ExpertMatMul(y, x Tensor, w Weight, chosen Tensor) {
+	b.Record(expertMatmul, []Tensor{y, asHeads(x), w.Data, chosen})
+}
+
+const expertInputs = "@w[stacked,k] chosen:i32[rows,top]"
+
+var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[rows,top,n]", Def{
+	check: func(d dims) error {
+		if d["inputs"] != 1 && d["inputs"] != d["top"] {
+			return fmt.Errorf("a row has %d inputs, but must have one, or one for each of its %d experts", d["inputs"], d["top"])
+		}
+		if d["stacked"]%d["n"] != 0 {
+			return fmt.Errorf("w has %d rows, which are not whole experts of %d", d["stacked"], d["n"])
+		}
+		return nil
+	},
+	cost: func(d dims, _ []Extent) work { return work{flops: 2 * d["rows"] * d["top"] * d["n"] * d["k"]} },
+	reference: func(c call) {
+		y, x, w, chosen := c.out[0], c.in[0], c.in[1], c.in[2]
+		pairsOf := map[int][][2]int{}
+		for r := range y.Shape[0] {
+			for i, expert := range chosen.row(r) {
+				pairsOf[int(expert)] = append(pairsOf[int(expert)], [2]int{r, i})
+			}
+		}
+		for expert, pairs := range pairsOf {
+			var inputs [][]float64
+			for _, p := range pairs {
+				inputs = append(inputs, x.row(p[0], p[1]%x.Shape[1]))
+			}
+			for i, sum := range c.multiply(inputs, w, expert*y.Shape[2], y.Shape[2]) {
+				y.setRow(sum, pairs[i][:]...)
+			}
+		}
+	},
+})
+
+// Combine records y[r] += Σ shares[r][i]·x[r][i], in the order of i.
+func (b *Builder) Combine(y, x, shares Tensor) { b.Record(combine, []Tensor{y, x, shares, y}) }
+
+const combineOperands = "shares:f32[rows,top] residual[rows,n]) y[rows,n]"
+
+var combine = define("combine(x[rows,top,n] "+combineOperands, Def{
+	reference: func(c call) {
+		y, x, shares, residual := c.out[0], c.in[0], c.in[1], c.in[2]
+		c.each(y.Shape[0], func(r int) {
+			sum := residual.row(r)
+			for i, share := range shares.row(r) {
+				floats.AddScaled(sum, share, x.row(r, i))
+			}
+			y.setRow(sum, r)
+		})
+	},
+})
+
+// NormExpertsAct is [Builder.NormMatMulAct] for each row's experts. The norm is
+// an RMS norm, and each expert has the gate's rows, then up's.
+func (b *Builder) NormExpertsAct(y, x Tensor, n Norm, w Weight, chosen Tensor, a Activation) {
+	b.Record(normExpertsAct, []Tensor{y, x, w.Data, chosen, n.Weight}, n.Eps, float64(a))
+}
+
+var normExpertsAct = define("norm_experts_act(x[rows,k] "+expertInputs+" norm_weight[k]; eps activation) y[rows,top,width]", Def{
+	parts: func(b *Builder, op Op) {
+		y, x := op.Out[0], op.In[0]
+		rows, top, width := y.Shape[0], y.Shape[1], y.Shape[2]
+		normed, product := b.Temp(rows, x.Shape[1]), b.Temp(rows, top, 2*width)
+		b.Norm(normed, x, Norm{Weight: op.In[3], Eps: op.Attr[0]})
+		b.ExpertMatMul(product, normed, Weight{op.In[1]}, op.In[2])
+		b.Activate(y.Reshape(rows*top, width), product.Reshape(rows*top, 2*width), Activation(op.Attr[1]))
+	},
+})
+
+// ExpertsAdd records [Builder.ExpertMatMul], then [Builder.Combine].
+func (b *Builder) ExpertsAdd(y, x Tensor, w Weight, chosen, shares Tensor) {
+	b.Record(expertsAdd, []Tensor{y, x, w.Data, chosen, shares, y})
+}
+
+var expertsAdd = define("experts_add(x[rows,top,k] "+expertInputs+" "+combineOperands, Def{
+	parts: func(b *Builder, op Op) {
+		y, x := op.Out[0], op.In[0]
+		product := b.Temp(x.Shape[0], x.Shape[1], y.Shape[1])
+		b.ExpertMatMul(product, x, Weight{op.In[1]}, op.In[2])
+		b.Record(combine, []Tensor{y, product, op.In[3], op.In[4]})
+	},
+})
+
+// Experts returns how many experts the op's weight stacks, and the tensor that
+// names those of each row. They are zero for an op that multiplies by none.
+func (op Op) Experts() (experts int, chosen Tensor) {
+	if op.Def == expertMatmul {
+		return op.In[1].Shape[0] / op.Out[0].Shape[2], op.In[2]
+	}
+	for _, part := range op.Parts {
+		if experts, chosen = part.Experts(); experts > 0 {
+			break
+		}
+	}
+	return experts, chosen
+}
+
+// rowsRead returns how many rows of an operand that is not indexed the op moves.
+func (op Op) rowsRead(o Operand, x Tensor) int {
+	experts, chosen := op.Experts()
+	if experts == 0 || !o.Weight {
+		return x.Shape[0]
+	}
+	touched := op.Touched
+	if touched == 0 {
+		missed := math.Pow(max(0, 1-float64(chosen.Shape[1])/float64(experts)), float64(chosen.Shape[0]))
+		touched = int(math.Round(float64(experts) * (1 - missed)))
+	}
+	return x.Shape[0] / experts * touched
+}

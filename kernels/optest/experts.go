@@ -1,0 +1,63 @@
+package optest
+
+import (
+	"math"
+
+	"tacho/kernels"
+)
+
+func (l *caseList) routes() {
+	type shape struct {
+		rows, experts, top int
+		kernels.Router
+	}
+	for _, s := range []shape{
+		{1, 1, 1, kernels.Router{}}, {5, 7, 7, kernels.Router{Normalize: true}}, {6, 300, 37, kernels.Router{}},
+		{5, 60, 4, kernels.Router{Routing: kernels.UniformRouting}}, {7, 128, 8, kernels.Router{Routing: kernels.SkewedRouting, Normalize: true}},
+		{9, 128, 8, kernels.Router{Normalize: true}},
+	} {
+		l.add("route", s, func(f *Fixture) {
+			logits := f.normal(0, 2, s.rows, s.experts)
+			for e := 0; e < s.experts && s.rows > 4; e++ { // rows with ties, far from zero, of NaN, and with one NaN
+				logits[e], logits[s.experts+e], logits[2*s.experts+e] = math.Round(logits[e]), 200+logits[s.experts+e], math.NaN()
+				logits[4*s.experts-1] = math.NaN()
+			}
+			draws := make([]int, s.rows)
+			for i := range draws {
+				draws[i] = int(int32(f.rng.Uint32()))
+			}
+			f.Layer(3)
+			f.Route(f.OutputOf(kernels.I32, s.rows, s.top), f.OutputOf(kernels.F32, s.rows, s.top), f.Floats(logits, s.rows, s.experts), s.Router, f.Ints(draws...))
+		})
+	}
+}
+
+// The routing is skewed, so that some experts have no row, some a few, and some several tiles of them.
+func (l *caseList) expertOps() {
+	type shape struct{ rows, experts, top, n, k int }
+	for i, s := range []shape{
+		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1160},
+		{260, 3, 2, 16, 40}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 264},
+	} {
+		chosen := func(f *Fixture) kernels.Tensor {
+			var all []int
+			for range s.rows {
+				all = append(all, kernels.SkewedRouting.Draw(f.rng.Uint32(), s.experts, s.top)...)
+			}
+			return f.Ints(all...).Reshape(s.rows, s.top)
+		}
+		shares := func(f *Fixture) kernels.Tensor { return f.Floats(f.normal(0.5, 0.2, s.rows, s.top), s.rows, s.top) }
+		l.add("combine", s, func(f *Fixture) { f.Combine(f.Residual(s.rows, s.n), f.Normal(s.rows, s.top, s.n), shares(f)) })
+		l.add("expert_matmul", s, func(f *Fixture) {
+			x := f.Normal(s.rows, []int{s.top, 1}[i%2], s.k+8).Slice(2, 8, s.k)
+			f.ExpertMatMul(f.Output(s.rows, s.top, s.n), x, f.Matrix(s.experts*s.n, s.k), chosen(f))
+		})
+		l.add("experts_add", s, func(f *Fixture) {
+			f.ExpertsAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.top, s.k), f.Matrix(s.experts*s.n, s.k), chosen(f), shares(f))
+		})
+		a := activations[i%3]
+		l.add("norm_experts_act/"+a.String(), s, func(f *Fixture) {
+			f.NormExpertsAct(f.Output(s.rows, s.top, s.n), f.Normal(s.rows, s.k), f.norm(s.k, false), f.Matrix(s.experts*2*s.n, s.k), chosen(f), a)
+		})
+	}
+}

@@ -1,0 +1,115 @@
+package kernels
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+)
+
+// A Routing is how each row's experts are chosen.
+type Routing int
+
+// The routings. All but the first draw experts at random, whatever the router says.
+const (
+	ModelRouting   Routing = iota // those with the largest logits
+	UniformRouting                // all are as likely
+	SkewedRouting                 // by Zipf's law: the chance of expert e falls as 1/(e+1)
+)
+
+func (r Routing) String() string { return [...]string{"model", "uniform", "skewed"}[r] }
+
+// A Router turns a row's logits into its experts and their shares.
+type Router struct {
+	Routing   Routing
+	Normalize bool // the softmax is over the chosen experts rather than over all
+}
+
+// Route records the choice of each row's experts, best first, and the softmax
+// of their logits. The choice is exact: of equal logits the first wins, and a
+// NaN counts as infinite, so a row always gets distinct experts that exist.
+// A random routing makes it from the row's draw and the layer instead.
+func (b *Builder) Route(chosen, shares, logits Tensor, r Router, draws Tensor) {
+	if r.Routing == ModelRouting {
+		draws = Tensor{}
+	}
+	number := map[bool]float64{true: 1}
+	b.Record(route, []Tensor{chosen, shares, logits, draws}, number[r.Normalize], number[r.Routing == SkewedRouting], float64(max(b.layer, 0)))
+}
+
+var route = define("route(logits:f32[rows,experts] ?draws:i32[rows]; normalize skewed salt) chosen:i32[rows,top] shares:f32[rows,top]", Def{
+	check: func(d dims) error {
+		if d["top"] > d["experts"] {
+			return fmt.Errorf("a row is to have %d experts, but there are only %d", d["top"], d["experts"])
+		}
+		return nil
+	},
+	reference: func(c call) {
+		chosen, shares, draws := c.out[0], c.out[1], c.in[1]
+		c.each(chosen.Shape[0], func(r int) {
+			logits := c.in[0].row(r)
+			merits := logits
+			if draws.Present() {
+				merits = lots(uint32(draws.at(r)), uint32(c.attr[2]), c.attr[1] != 0, len(logits))
+			}
+			var experts, picked []float64
+			for _, e := range best(merits, chosen.Shape[1]) {
+				experts, picked = append(experts, float64(e)), append(picked, logits[e])
+			}
+			if c.attr[0] != 0 {
+				logits = slices.Clone(picked)
+			}
+			largest, sum := floats.Max(logits), 0.0
+			for _, v := range logits {
+				sum += math.Exp(v - largest)
+			}
+			for i, v := range picked {
+				picked[i] = math.Exp(v-largest) / sum
+			}
+			chosen.setRow(experts, r)
+			shares.setRow(picked, r)
+		})
+	},
+})
+
+// Draw returns the experts that a random routing gives a row in layer 0.
+func (r Routing) Draw(draw uint32, experts, top int) []int {
+	return best(lots(draw, 0, r == SkewedRouting, experts), top)
+}
+
+// lots returns a merit for each expert, bit for bit as devices do. Weighing
+// uniform numbers and taking the least is priority sampling.
+func lots(draw, salt uint32, skewed bool, experts int) []float64 {
+	mix := func(z uint32) uint32 { // the finaliser of MurmurHash3
+		z = (z ^ z>>16) * 0x85ebca6b
+		z = (z ^ z>>13) * 0xc2b2ae35
+		return z ^ z>>16
+	}
+	merits := make([]float64, experts)
+	for e := range merits {
+		lot := float32(mix(mix(mix(draw)+salt)+uint32(e))>>8 + 1)
+		if skewed {
+			lot = float32(lot * float32(e+1))
+		}
+		merits[e] = -float64(lot)
+	}
+	return merits
+}
+
+// best returns where the n largest merits are, in falling order.
+func best(merits []float64, n int) []int {
+	order := make([]int, len(merits))
+	for i := range order {
+		order[i] = i
+	}
+	merit := func(i int) float64 {
+		if math.IsNaN(merits[i]) {
+			return math.Inf(1)
+		}
+		return merits[i]
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(merit(b), merit(a)) })
+	return order[:n]
+}
