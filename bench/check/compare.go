@@ -18,6 +18,7 @@ type Report struct {
 	stages    [3]stage
 	layers    map[int][]float64 // the error of each row of hidden state
 	tolerance Tolerance
+	outliers  []outlier
 }
 
 var stageNames = [...]string{"prefill", "extend", "decode"}
@@ -43,7 +44,10 @@ func Compare(got, want []Sequence, cut int, t Tolerance) *Report {
 				s = &r.stages[1]
 			}
 			if s.add(widen(got[i].Logits[row]), widen(w.Logits[row])); floats.MaxIdx(s.rowErrors) == len(s.rowErrors)-1 {
-				s.worst = fmt.Sprintf("sequence %d, position %d", i, position)
+				s.worst = token{i, position}.String()
+			}
+			if e := s.rowErrors[len(s.rowErrors)-1]; t.experts && e >= t.row && finite(e) {
+				r.outliers = append(r.outliers, outlier{token{i, position}, e})
 			}
 		}
 		for layer, h := range w.Hidden {
@@ -152,6 +156,9 @@ func (r *Report) PrintVerdict(w io.Writer) {
 		rows, caveat := len(r.stages[0].rowErrors)+len(r.stages[1].rowErrors)+len(r.stages[2].rowErrors), ""
 		if len(r.stages[2].rowErrors) == 0 {
 			caveat = "; none is from decode, since no sequence has a continuation"
+		}
+		if r.HasOutliers() {
+			caveat += fmt.Sprintf("; %d are past the bound on single rows, which a model with experts is not held to", len(r.outliers))
 		}
 		fmt.Fprintf(w, "PASS: %d rows of logits are within the tolerance%s\n", rows, caveat)
 		return

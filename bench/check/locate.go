@@ -51,6 +51,10 @@ type search struct {
 	ops, steps int
 	logitRows  []int // the rows of the step that the op's are, once the step has gathered them
 
+	top     int           // experts of a token
+	margins [][]tie       // of each row, for each route of the step
+	ties    map[token]tie // the nearest of each token
+
 	largest   float64 // of the errors that passed
 	largestAt string
 	notFinite string // the first op whose reference is not finite
@@ -66,7 +70,10 @@ var errFound = errors.New("a bad op is found")
 
 // runSearch runs a fork of e under o, and numbers the sequences from first on.
 func runSearch(ctx context.Context, e *engine.Engine, o engine.Options, seqs []Sequence, cut, first int) (*search, error) {
-	s := &search{ctx: ctx, camera: snapshot.Camera{Device: e.Backend()}}
+	s := &search{ctx: ctx, camera: snapshot.Camera{Device: e.Backend()}, ties: map[token]tie{}}
+	if experts := e.Config.Experts; experts != nil {
+		s.top = experts.Top
+	}
 	o.Observer, o.Eager = s, true
 	fork, err := e.Fork(o)
 	if err != nil {
@@ -78,7 +85,8 @@ func runSearch(ctx context.Context, e *engine.Engine, o engine.Options, seqs []S
 			s.bad.Source = s.place(fork.LastStep().Work, running, seqs, first)
 			return errFound
 		}
-		s.steps, s.logitRows = s.steps+1, nil
+		s.noteTies(fork.LastWork(), running)
+		s.steps, s.logitRows, s.margins = s.steps+1, nil, nil
 		return nil
 	})
 	if err != nil && !errors.Is(err, errFound) {
@@ -110,10 +118,13 @@ func (s *search) Around(op kernels.Op, run func() error) error {
 	if op.Def.Name == "gather" {
 		s.logitRows = before.Ints("index")
 	}
+	s.noteRoute(before)
 	if v.Fault != "" {
 		s.bad, s.got, s.verdict, s.shape, s.row = before, got, v, op.Shape(), v.Row
 		if s.logitRows != nil && v.Row >= 0 {
 			s.row = s.logitRows[v.Row]
+		} else if op.Def.Name == "activate" && op.Within.Name == "norm_experts_act" && v.Row >= 0 {
+			s.row /= s.top // it has a row for each of a token's experts
 		}
 		return err
 	}
@@ -163,6 +174,9 @@ func (s *search) name() string {
 func (s *search) printBad(w io.Writer, e *engine.Engine, saveTo string) {
 	fmt.Fprintf(w, "first bad op: %s in %s\n", s.name(), s.bad.Source)
 	fmt.Fprintf(w, "  at %s, against float64 on equal inputs, %s\n", s.shape, s.verdict.Fault)
+	if experts := s.bad.Chosen(); len(experts) > 0 && s.verdict.Row >= 0 {
+		fmt.Fprintf(w, "  that row's experts are %v\n", experts[s.verdict.Row*s.top:][:s.top])
+	}
 	fmt.Fprintf(w, "  before it: %v\n", s)
 	if saveTo == "" {
 		return

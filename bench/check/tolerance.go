@@ -12,9 +12,10 @@ import (
 
 // A Tolerance bounds the row errors of each stage.
 type Tolerance struct {
-	median float64 // zero for no bound
-	row    float64
-	basis  string
+	median  float64 // zero for no bound
+	row     float64
+	basis   string
+	experts bool
 }
 
 // Narrowest returns the least precise type of some runs.
@@ -44,12 +45,24 @@ func NewTolerance(t kernels.DType, yardstick float64, basis string) Tolerance {
 	if t == kernels.F32 {
 		return Tolerance{row: yardstick, basis: basis}
 	}
-	return Tolerance{1.5 * yardstick, 5 * yardstick, fmt.Sprintf("1.5 and 5 times a yardstick of %.3g: %s", yardstick, basis)}
+	return Tolerance{median: 1.5 * yardstick, row: 5 * yardstick, basis: fmt.Sprintf("1.5 and 5 times a yardstick of %.3g: %s", yardstick, basis)}
 }
+
+// WithExperts returns the tolerance of a model with experts. In 16 bits it has no
+// bound on single rows, since rounding flips an expert wherever a router nearly ties.
+func (t Tolerance) WithExperts() Tolerance {
+	t.experts = true
+	return t
+}
+
+func (t Tolerance) boundsRows() bool { return !t.experts || t.median == 0 }
 
 func (t Tolerance) String() string {
 	if t.median == 0 {
 		return fmt.Sprintf("every row's error under %.3g (%s)", t.row, t.basis)
+	}
+	if !t.boundsRows() {
+		return fmt.Sprintf("each stage's median row error within %.3g, and no fault behind a row past %.3g (%s)", t.median, t.row, t.basis)
 	}
 	return fmt.Sprintf("each stage's median row error within %.3g and every row's within %.3g (%s)", t.median, t.row, t.basis)
 }
@@ -73,7 +86,7 @@ func (t Tolerance) exceeded(rowErrors []float64) string {
 		return "a row holds a NaN or an infinity"
 	case t.median > 0 && median > t.median:
 		return fmt.Sprintf("the median row error is %.3g, past the limit of %.3g", median, t.median)
-	case worst >= t.row:
+	case worst >= t.row && t.boundsRows():
 		return fmt.Sprintf("a row's error is %.3g, past the limit of %.3g", worst, t.row)
 	}
 	return ""

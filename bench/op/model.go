@@ -46,7 +46,7 @@ func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps)
 	if err != nil {
 		return err
 	}
-	w.forced = o.Kernels
+	w.forced, w.skewed = o.Kernels, c.Experts != nil && c.Experts.Routing == kernels.SkewedRouting
 	seen := map[string]bool{kernels.AllOps: true}
 	for _, size := range steps.BatchSizes {
 		for _, length := range steps.InputLens {

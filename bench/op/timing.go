@@ -179,7 +179,8 @@ func (w *Workbench) Bench(ctx context.Context, o Timing) error {
 		if err != nil {
 			return err
 		}
-		copies, whyNot := coldCopies(info, s.Cost(s.batch).Bytes, operands.Footprint())
+		s.Touched = len(operands.Touched())
+		copies, whyNot := coldCopies(info, s.Cost(s.batch).Bytes, operands.Footprint()/int64(operands.Sharers()))
 		timings, err := watch.measure(ctx, s, operands, variants[i], copies)
 		if err != nil {
 			return fmt.Errorf("%v: %w", s, err)

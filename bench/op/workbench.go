@@ -24,6 +24,7 @@ type Workbench struct {
 	Out, Log io.Writer // for results, and for warnings
 
 	subjects []*subject
+	skewed   bool // the routing of a model's ops, which is otherwise uniform
 	forced   map[string]string
 	ran      map[string]bool   // by variant
 	misfits  map[string]string // by variant, why it could not run an op
@@ -76,11 +77,12 @@ func (w *Workbench) AddSaved(path string) error {
 
 // operands returns the subject with data, if the device has room for it.
 func (w *Workbench) operands(s *subject) (*snapshot.Snapshot, error) {
-	need := s.Cost(s.batch).Bytes
+	whole := s.Op
+	whole.Touched, _ = s.Experts()
+	need := whole.Cost(s.batch).Bytes
 	if s.saved != nil {
 		need = s.saved.Footprint()
 	} else if at := slices.Index(s.Def.Attr, "window"); at >= 0 { // the cache holds what the window hides
-		whole := s.Op
 		whole.Attr = slices.Clone(s.Attr)
 		whole.Attr[at] = 0
 		need = whole.Cost(s.batch).Bytes
@@ -92,7 +94,11 @@ func (w *Workbench) operands(s *subject) (*snapshot.Snapshot, error) {
 	if s.saved != nil {
 		return s.saved, nil
 	}
-	return snapshot.MakeUp(s.Op, s.batch), nil
+	operands := snapshot.MakeUp(s.Op, s.batch)
+	if w.skewed {
+		operands.Reroute(kernels.SkewedRouting)
+	}
+	return operands, nil
 }
 
 func (w *Workbench) takes(op string) bool { return len(w.Ops) == 0 || slices.Contains(w.Ops, op) }

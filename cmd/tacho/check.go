@@ -65,6 +65,9 @@ func (f *checkFlags) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if r.Yardstick > 0 { // so the file's own logits are from float32
+			c.exact = func() *check.Report { return f.exactly(ctx, m, c) }
+		}
 		return f.conclude(ctx, c, func(use func(*engine.Engine) error) error { return use(e) })
 	})
 }
@@ -131,7 +134,7 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 		if yardstick = check.Compare(rounded, want, f.cut, check.Tolerance{}).MedianRowError(); math.IsInf(yardstick, 0) {
 			yardstick = 0 // the model overflows the type, which excuses nothing
 		}
-		if own := check.Compare(rounded, want, f.cut, check.NewTolerance(t, yardstick, "")).Failure(); own != "" {
+		if own := check.Compare(rounded, want, f.cut, f.toleranceOf(m.Config, t, yardstick, "")).Failure(); own != "" {
 			fmt.Printf("On these inputs ref rounded to %v is itself outside the tolerance: %s.\n", t, own)
 		}
 	}
@@ -140,8 +143,8 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 	} else {
 		fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
 	}
-	tolerance := f.toleranceOf(t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
-	return f.conclude(ctx, comparison{got, want, tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
+	tolerance := f.toleranceOf(m.Config, t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
+	return f.conclude(ctx, comparison{got: got, want: want, tolerance: tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
 }
 
 // sequences returns those of --input, or else random prompts that end within, just past and

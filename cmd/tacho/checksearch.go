@@ -10,6 +10,8 @@ import (
 
 	"tacho/bench/check"
 	"tacho/engine"
+	"tacho/kernels"
+	"tacho/kernels/ref"
 )
 
 // searchFlags say how check looks for the cause of a failure.
@@ -49,30 +51,56 @@ func exists(path string) bool {
 func (f *checkFlags) conclude(ctx context.Context, c comparison, withEngine func(use func(*engine.Engine) error) error) (err error) {
 	report := check.Compare(c.got, c.want, f.cut, c.tolerance)
 	report.PrintFigures(os.Stdout)
-	failed, caught := report.Failure() != "", ""
-	if failed || f.hunt {
+	failed, caught, fault := report.Failure() != "", "", ""
+	if failed || f.hunt || report.HasOutliers() {
 		err = withEngine(func(e *engine.Engine) (err error) {
 			if f.hunt {
 				caught, err = check.Hunt(ctx, e, c.got, f.cut, c.tolerance, f.saveOp, os.Stdout)
-			} else {
+			} else if !report.HasOutliers() {
 				f.log.infof("looking for the first bad op")
 				_, err = check.Locate(ctx, e, c.got, f.cut, f.saveOp, os.Stdout)
+			}
+			if err == nil && caught == "" && report.HasOutliers() {
+				f.log.infof("looking for a fault behind the rows that stand out")
+				fault, err = report.Explain(ctx, e, c.got, f.cut, f.saveOp, c.exact, os.Stdout)
 			}
 			return err
 		})
 	}
 	switch {
 	case !failed && err != nil:
-		fmt.Println("FAIL: the logits are within the tolerance, but the hunt ended with an error")
+		fmt.Printf("FAIL: the logits are within the tolerance, but the %s ended with an error\n", map[bool]string{true: "hunt", false: "search"}[f.hunt])
+	case !failed && fault != "":
+		fmt.Printf("FAIL: the medians are within the tolerance, but %s\n", fault)
 	case !failed && caught != "":
 		fmt.Printf("FAIL: the logits are within the tolerance, but the hunt found a fault in %s\n", caught)
 	default:
 		report.PrintVerdict(os.Stdout)
 	}
-	if err == nil && (failed || caught != "") {
+	if err == nil && (failed || caught != "" || fault != "") {
 		return errReported
 	}
 	return err
+}
+
+// exactly compares ref, with the weights as they are stored, with what c wants. It returns nil if that cannot run.
+func (f *checkFlags) exactly(ctx context.Context, m model, c comparison) (report *check.Report) {
+	f.log.infof("running the reference device in float64")
+	dev, err := ref.Open(ref.Options{Threads: f.threads})
+	if err == nil {
+		o := engine.Options{DType: m.Config.DType, KVDType: kernels.F64, Context: m.options.Context, MemFraction: m.options.MemFraction, MaxSeqs: len(c.want)}
+		err = m.runOn(ctx, dev, o, func(e *engine.Engine) error {
+			got, err := check.RunWhole(ctx, e, c.want)
+			if err == nil {
+				report = check.Compare(got, c.want, f.cut, c.tolerance)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		f.log.warnf("the weights are not tested against the reference without rounding: %v", err)
+	}
+	return report
 }
 
 // runAgain is like [model.run], but does not repeat what that said.

@@ -63,7 +63,7 @@ func correctnessTest(ctx context.Context, m model, prompts []string, outputLen i
 			}
 		}
 		fmt.Printf("Split prefill and decode against %s; `tacho check` compares with a reference.\n", whole)
-		return v.judge(got, want, check.Narrowest(e.Budget), 0, "")
+		return v.judge(e, got, want)
 	})
 }
 

@@ -124,7 +124,7 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 	if f.model == "" {
 		f.ignore("it applies only with --model-path", "batch-size", "input-len", "stage", "revision", "download-dir", "load-format",
 			"json-model-override-args", "context-length", "kv-cache-dtype", "mem-fraction-static", "max-total-tokens", "max-running-requests",
-			"page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
+			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
 		if !f.wantsCases() {
 			f.ignore("a saved op has its own types", "dtype", "quantization")
 		}
@@ -133,7 +133,9 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 	if f.loadFormat != "dummy" {
 		f.ignore("only the model's shapes are used", "load-format")
 	}
-	f.loadFormat = "dummy"
+	if f.loadFormat = "dummy"; f.routing == "model" {
+		f.log.warnf("--expert-routing model holds only for route: the ops after it are given uniform experts")
+	}
 	largest := slices.Max(f.steps.BatchSizes)
 	if f.options.MaxSeqs = cmp.Or(f.options.MaxSeqs, largest); largest > f.options.MaxSeqs {
 		return model{}, usagef("--batch-size %d is past --max-running-requests %d; raise that", largest, f.options.MaxSeqs)

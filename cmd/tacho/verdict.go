@@ -10,6 +10,7 @@ import (
 
 	"tacho/bench/check"
 	"tacho/engine"
+	"tacho/engine/checkpoint"
 	"tacho/kernels"
 )
 
@@ -50,6 +51,7 @@ func (v verdictFlags) readReference(m model) (*check.Reference, error) {
 type comparison struct {
 	got, want []check.Sequence
 	tolerance check.Tolerance
+	exact     func() *check.Report // if set, it compares a run without rounding with want
 }
 
 // runAgainst runs the sequences of a reference file.
@@ -59,17 +61,21 @@ func (v verdictFlags) runAgainst(ctx context.Context, e *engine.Engine, r *check
 		return comparison{}, err
 	}
 	fmt.Printf("%s in %v against %s (%s)\n", e.Device().Name, e.Budget.DType, v.reference, cmp.Or(r.Source, "no source given"))
-	return comparison{got, r.Sequences, v.toleranceOf(check.Narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")}, nil
+	return comparison{got: got, want: r.Sequences, tolerance: v.toleranceOf(e.Config, check.Narrowest(e.Budget), r.Yardstick, "the error of the reference's own bfloat16 run")}, nil
 }
 
 // toleranceOf returns the tolerance of a run in type t. The yardstick is for 16 bits, and zero if there is none.
-func (v verdictFlags) toleranceOf(t kernels.DType, yardstick float64, basis string) check.Tolerance {
+func (v verdictFlags) toleranceOf(c checkpoint.Config, t kernels.DType, yardstick float64, basis string) check.Tolerance {
 	if v.tolerance > 0 {
 		yardstick, basis = v.tolerance, "--tolerance"
 	} else if t == kernels.F32 {
 		yardstick = 0
 	}
-	return check.NewTolerance(t, yardstick, basis)
+	tolerance := check.NewTolerance(t, yardstick, basis)
+	if c.Experts != nil {
+		return tolerance.WithExperts()
+	}
+	return tolerance
 }
 
 func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) error {
@@ -80,9 +86,9 @@ func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *che
 	return v.print(c)
 }
 
-// judge prints the verdict on a run in type t.
-func (v verdictFlags) judge(got, want []check.Sequence, t kernels.DType, yardstick float64, basis string) error {
-	return v.print(comparison{got, want, v.toleranceOf(t, yardstick, basis)})
+// judge prints the verdict on two runs of e.
+func (v verdictFlags) judge(e *engine.Engine, got, want []check.Sequence) error {
+	return v.print(comparison{got: got, want: want, tolerance: v.toleranceOf(e.Config, check.Narrowest(e.Budget), 0, "")})
 }
 
 func (v verdictFlags) print(c comparison) error {

@@ -10,7 +10,7 @@ import (
 
 // MakeUp returns an op of a step over batch, which has shapes but no memory,
 // with random operands. Its KV cache has just the pages of the batch, and it
-// samples greedily, as the benchmark does.
+// samples greedily and routes uniformly, as the benchmark does.
 func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 	s, dims, rng := outline(op), op.Dims(), rand.New(rand.NewPCG(1, 2))
 	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1), s.named("slots").Present())
@@ -41,6 +41,11 @@ func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 			values = each(n, func(r int) float64 { return float64(r * share) })
 		case name == "ids":
 			values = each(n, func(i int) float64 { return float64(i % dims["vocab"]) })
+		case name == "chosen":
+			s.Reroute(kernels.UniformRouting)
+			continue
+		case name == "draws":
+			values = each(n, func(i int) float64 { return float64(i) })
 		case name == "factor":
 			values = []float64{1.1}
 		case name == "top_p":

@@ -18,6 +18,7 @@ const (
 
 // Copies are a Snapshot's op on a device, each with operands of its own. Those
 // that are small beside its weight they share, since a model has them in cache.
+// They share a weight of experts as long as each can read other experts.
 type Copies struct {
 	Ops []kernels.Op
 
@@ -78,28 +79,39 @@ func (s *Snapshot) Place(dev kernels.Device, n int) (_ *Copies, err error) {
 	c.owned = append(c.owned, c.memory)
 	b = kernels.NewBuilder(c.memory.Addr+uint64(c.images*size), s.activation())
 	for len(c.Ops) < n {
-		if err := c.add(b); err != nil {
+		if err := c.add(b, n); err != nil {
 			return nil, errors.Join(err, c.Free())
 		}
 	}
 	return c, nil
 }
 
-func (c *Copies) add(b *kernels.Builder) error {
+func (c *Copies) add(b *kernels.Builder, copies int) error {
 	home := c.memory.Slice(0, len(c.Ops)%c.images*len(c.image)/4, len(c.image)/4)
-	weights := map[int]kernels.Tensor{}
+	apart, sharer := map[int]kernels.Tensor{}, len(c.Ops)%c.from.Sharers()
 	for i, o := range c.from.operands {
-		if o.role.Weight {
-			w, err := loadWeight(c.dev, o)
-			if err != nil {
-				return err
+		var err error
+		switch {
+		case o.role.Weight && sharer > 0:
+			apart[i] = c.Ops[len(c.Ops)-1].In[i-len(c.from.Def.Out)]
+			continue
+		case o.role.Weight:
+			apart[i], err = loadWeight(c.dev, o)
+		case o.role.Name == "chosen" && !o.output && copies > 1:
+			if apart[i], err = c.dev.Alloc(kernels.I32, shape(o.Tensor)...); err == nil {
+				err = c.dev.Write(apart[i], c.from.chosenOf(sharer))
 			}
-			weights[i], c.owned = w, append(c.owned, w)
+		default:
+			continue
 		}
+		if err != nil {
+			return err
+		}
+		c.owned = append(c.owned, apart[i])
 	}
 	op, err := c.from.record(b, func(i int, o operand) kernels.Tensor {
-		if o.role.Weight {
-			return weights[i]
+		if x, ok := apart[i]; ok {
+			return x
 		}
 		o.Addr = home.Addr + uint64(c.starts[i])
 		return o.Tensor

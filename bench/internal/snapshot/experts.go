@@ -1,0 +1,73 @@
+package snapshot
+
+import (
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"tacho/kernels"
+)
+
+// experts returns how many the op's weight stacks, or zero if it has none.
+func (s *Snapshot) experts() int {
+	op, err := s.Op()
+	if err != nil {
+		return 0
+	}
+	n, _ := op.Experts()
+	return n
+}
+
+// Reroute gives the rows of an op with experts those of a random routing.
+func (s *Snapshot) Reroute(r kernels.Routing) {
+	experts, chosen := s.experts(), s.named("chosen")
+	if experts == 0 {
+		return
+	}
+	var values []float64
+	for row := range chosen.Shape[0] {
+		for _, expert := range r.Draw(uint32(row), experts, chosen.Shape[1]) {
+			values = append(values, float64(expert))
+		}
+	}
+	chosen.data = encode(kernels.I32, values)
+}
+
+// Chosen returns each row's experts, if the op multiplies by any.
+func (s *Snapshot) Chosen() []int {
+	if s.named("chosen").output {
+		return nil
+	}
+	return s.Ints("chosen")
+}
+
+// Touched returns the experts that the op's rows name, in rising order.
+func (s *Snapshot) Touched() []int {
+	return slices.Compact(slices.Sorted(slices.Values(s.Chosen())))
+}
+
+// Sharers returns how many copies can have one weight and still read none of the same experts.
+func (s *Snapshot) Sharers() int { return max(1, s.experts()/max(1, len(s.Touched()))) }
+
+// chosenOf returns the experts of one of the Sharers, which have the loads of the original's.
+func (s *Snapshot) chosenOf(sharer int) []byte {
+	touched, chosen := s.Touched(), s.Chosen()
+	return encode(kernels.I32, each(len(chosen), func(i int) float64 {
+		return float64(sharer*len(touched) + slices.Index(touched, chosen[i]))
+	}))
+}
+
+// Margins returns, for each row of a route that follows its logits, how far the last expert
+// that it takes leads the first that it leaves, over the root mean square of the logits.
+func (s *Snapshot) Margins() (margins []float64) {
+	top, experts := s.named("chosen").Shape[1], s.named("logits").Shape[1]
+	if s.Def.Name != "route" || s.named("draws").Present() || top == experts {
+		return nil
+	}
+	for row := range slices.Chunk(s.floats("logits"), experts) {
+		slices.Sort(row)
+		margins = append(margins, (row[experts-top]-row[experts-top-1])*math.Sqrt(float64(experts))/floats.Norm(row, 2))
+	}
+	return margins
+}
