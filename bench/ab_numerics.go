@@ -38,7 +38,7 @@ func (s *Sweep) checkNumerics(ctx context.Context, sides pair, yardstick float64
 				return fmt.Errorf("%s, case %v: %w", sideNames[i], c, err)
 			}
 		}
-		report := check.Compare(logits[1], logits[0], 0, check.NewTolerance(t, yardstick, "--tolerance"))
+		report := check.Compare(logits[1], logits[0], 0, check.NewTolerance(t, yardstick, "--tolerance").For(sides[0].Config))
 		if report.Failure() != "" {
 			return explain(ctx, sides, seqs, fmt.Sprintf("in case %v B's logits are not A's: %s", c, report.Failure()), out)
 		}

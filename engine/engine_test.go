@@ -12,7 +12,14 @@ import (
 )
 
 func TestASteadyDecodeStepAllocatesNothing(t *testing.T) {
-	e := load(t, "cpu", fixture(t, "qwen3", ""), engine.Options{PageSize: 2})
+	for _, model := range []string{"qwen3", "qwen3-moe"} {
+		t.Run(model, func(t *testing.T) {
+			wantNoAllocations(t, load(t, "cpu", fixture(t, model, ""), engine.Options{PageSize: 2}))
+		})
+	}
+}
+
+func wantNoAllocations(t *testing.T, e *engine.Engine) {
 	request := engine.Request{Prompt: tokens(1, 5), NewTokens: 100, Sampling: engine.Sampling{Temperature: 1, TopP: 0.9}}
 	generate(t, e, request, request)
 	for range 2 {
@@ -114,6 +121,7 @@ func TestBuiltInShapesHaveTheirParameters(t *testing.T) {
 		"Llama-3.2-1B": 1235814400, "Llama-3.2-3B": 3212749824, "TinyLlama-1.1B": 1100048384, "SmolLM2-135M": 134515008,
 		"Mistral-7B-v0.1": 7241732096, "Mistral-7B-Instruct-v0.3": 7248023552, "Qwen2.5-0.5B": 494032768, "Qwen2.5-7B": 7615616512,
 		"Qwen3-0.6B": 596049920, "Qwen3-8B": 8190735360, "Qwen3-32B": 32762123264, "gpt2": 124439808,
+		"Mixtral-8x7B": 46702792704, "Qwen3-30B-A3B": 30532122624,
 	}
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	t.Setenv("HF_HUB_CACHE", t.TempDir())

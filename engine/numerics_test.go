@@ -79,7 +79,7 @@ func (d poisoned) Alloc(t kernels.DType, shape ...int) (kernels.Tensor, error) {
 
 func TestPoisonPaddingAndShuffledPagesChangeNothing(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, name string) {
-		for _, model := range []string{"mistral", "gpt2"} {
+		for _, model := range []string{"mistral", "gpt2", "mixtral"} {
 			seqs := [][]int32{tokens(1, 5), tokens(2, 37), tokens(3, 16), tokens(4, 9), tokens(5, 20)}
 			want := logits(t, load(t, name, fixture(t, model, ""), exact), 3, 4, seqs...)
 

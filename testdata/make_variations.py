@@ -7,6 +7,12 @@ import sys
 
 from make_fixtures import decoder, gpt2, llama3_rope, write_cases
 
+
+def qwen3_moe(hidden, layers, experts, top, width, **more):
+    sizes = {"num_experts": experts, "num_experts_per_tok": top, "moe_intermediate_size": width}
+    return decoder("qwen3_moe", hidden, 88, layers, 4, 2, 390, head_dim=32, **sizes, **more)
+
+
 V5 = {"v5_config": True}
 LINEAR = {"type": "linear", "factor": 2.5}
 CASES = {
@@ -28,6 +34,26 @@ CASES = {
         decoder("qwen3", 40, 72, 2, 3, 1, 384, head_dim=32, attention_bias=True, tie_word_embeddings=True),
         [],
         V5,
+    ),
+    "mixtral-3-of-5-window": (
+        decoder("mixtral", 72, 100, 2, 6, 2, 401, num_local_experts=5, num_experts_per_tok=3, sliding_window=9),
+        [{"num_experts_per_tok": 2}],
+        V5 | {"shards": 3},
+    ),
+    "mixtral-1-of-3": (
+        decoder("mixtral", 64, 48, 2, 2, 1, 384, num_local_experts=3, num_experts_per_tok=1, torch_dtype="float16"),
+        [],
+        {"long": 300},
+    ),
+    "qwen3-moe-dense-layers": (
+        qwen3_moe(48, 4, 60, 4, 16, decoder_sparse_step=2, mlp_only_layers=[1]),
+        [{"norm_topk_prob": True}],
+        V5,
+    ),
+    "qwen3-moe-odd-window": (
+        qwen3_moe(50, 2, 7, 7, 21, norm_topk_prob=True, use_sliding_window=True, sliding_window=5),
+        [{"use_sliding_window": False}],
+        {},
     ),
     "gpt2-scaled-untied": (
         gpt2(60, 3, 3, 397, n_inner=90, scale_attn_by_inverse_layer_idx=True, tie_word_embeddings=False),

@@ -59,7 +59,7 @@ func TestFixturesMatchTransformers(t *testing.T) {
 					if dtype == kernels.F32 {
 						yardstick = 0
 					}
-					report := check.Compare(got, want.Sequences, 4, check.NewTolerance(dtype, yardstick, ""))
+					report := check.Compare(got, want.Sequences, 4, check.NewTolerance(dtype, yardstick, "").For(ckpt.Config))
 					if report.Failure() != "" || dtype == kernels.F32 && !(report.MaxAbsError() < 2e-3) {
 						report.Print(t.Output())
 						t.Fail()

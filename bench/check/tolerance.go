@@ -7,6 +7,7 @@ import (
 
 	"tacho/bench/internal/stats"
 	"tacho/engine"
+	"tacho/engine/checkpoint"
 	"tacho/kernels"
 )
 
@@ -48,10 +49,10 @@ func NewTolerance(t kernels.DType, yardstick float64, basis string) Tolerance {
 	return Tolerance{median: 1.5 * yardstick, row: 5 * yardstick, basis: fmt.Sprintf("1.5 and 5 times a yardstick of %.3g: %s", yardstick, basis)}
 }
 
-// WithExperts returns the tolerance of a model with experts. In 16 bits it has no
-// bound on single rows, since rounding flips an expert wherever a router nearly ties.
-func (t Tolerance) WithExperts() Tolerance {
-	t.experts = true
+// For returns the tolerance for a model. In 16 bits one with experts has no bound
+// on single rows, since rounding flips an expert wherever a router nearly ties.
+func (t Tolerance) For(c checkpoint.Config) Tolerance {
+	t.experts = c.Experts != nil
 	return t
 }
 

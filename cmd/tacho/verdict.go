@@ -71,11 +71,7 @@ func (v verdictFlags) toleranceOf(c checkpoint.Config, t kernels.DType, yardstic
 	} else if t == kernels.F32 {
 		yardstick = 0
 	}
-	tolerance := check.NewTolerance(t, yardstick, basis)
-	if c.Experts != nil {
-		return tolerance.WithExperts()
-	}
-	return tolerance
+	return check.NewTolerance(t, yardstick, basis).For(c)
 }
 
 func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) error {

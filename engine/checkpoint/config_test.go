@@ -31,6 +31,9 @@ func describe(c checkpoint.Config) string {
 	if c.Rope != nil {
 		text += fmt.Sprintf("rope=%s/%.0f ", c.Rope.Type, c.Rope.Theta)
 	}
+	if e := c.Experts; e != nil {
+		text += fmt.Sprintf("experts=%d/%d/%d/%v sparse=%s ", e.Count, e.Top, e.FFNDim, e.Normalize, strings.ReplaceAll(fmt.Sprint(e.Layers), " ", ","))
+	}
 	return text
 }
 
@@ -45,6 +48,10 @@ func TestSpellingsAndDefaults(t *testing.T) {
 		{`"model_type": "llama"`, "", "float32 layers=32 ffn=11008 heads=32/32/128 context=2048 eps=1e-06 tied=false rope=default/10000"},
 		{`"model_type": "mistral", "num_hidden_layers": 2`, "", "heads=32/8/128 context=131072 windows=4096,4096"},
 		{`"model_type": "qwen3", "hidden_size": 1024`, "", "heads=32/32/128 context=32768"},
+		{`"model_type": "mixtral", "num_hidden_layers": 1`, "", "experts=8/2/14336/true eps=1e-05 rope=default/1000000 windows=0"},
+		{`"architectures": ["Qwen3MoeModel"]`, "", "experts=128/8/768/false layers=24 heads=32/4/64"},
+		{`"model_type": "qwen3_moe", "num_local_experts": 9, "decoder_sparse_step": 2, "mlp_only_layers": [1]`,
+			`{"num_hidden_layers": 4, "num_experts": 10}`, "experts=10/8/768/false sparse=[false,false,false,true]"},
 		{`"model_type": "gpt2"`, "", "layers=12 ffn=3072 heads=12/12/64 context=1024 eps=1e-05 tied=true"},
 		{`"architectures": ["LLaMAForCausalLM"], "head_dim": null, "hidden_size": 2048.0`, "", "heads=32/32/64"},
 		{llama + `"rope_theta": 1000000, "torch_dtype": "float16", "eos_token_id": 2`, "", "rope=default/1000000 float16 eos=[2]"},
@@ -102,6 +109,7 @@ func TestFaultyConfigsAreRefusedWithTheReason(t *testing.T) {
 		llama(`"head_dim": 63`):                                        "even",
 		llama(`"hidden_act": "mish"`):                                  `hidden_act is "mish"`,
 		llama(`"torch_dtype": "float8_e4m3fn"`):                        "float8_e4m3fn",
+		`{"model_type": "mixtral", "num_local_experts": 1}`:            "only 1 experts",
 		`{"model_type": "gpt2", "n_embd": 100}`:                        "n_embd 100 is not a multiple of n_head 12",
 		`{"model_type": "qwen2", "layer_types": ["full_attention"]}`:   "layer_types has 1 entries",
 	} {

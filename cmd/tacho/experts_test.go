@@ -1,0 +1,78 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	"tacho/engine/checkpoint/safetensors"
+)
+
+func TestANearTieIsNoFault(t *testing.T) {
+	newUser(t, "qwen3-moe").run(0, checkFixture).prints("no op is at fault", "a near-tie in a router", "the last expert of layer 0").ends("PASS")
+	newUser(t, "mixtral").run(0, "check --model m --load-format dummy --expert-routing model --hunt").ends("PASS")
+}
+
+// Too few rows have the expert for a median to show it.
+func TestAFaultInOneExpertIsFound(t *testing.T) {
+	u := newKernelWriter(t, "qwen3-moe")
+	u.plant("mine.c", "expert_matmul plain", "put(", "if (first == 5 * n && n == 64 && row == 1) sum *= 2;\nput(")
+	u.run(1, checkFixture+"--kernel-file mine.c").prints("this is a fault", "expert_matmul (variant mine.c)", "that row's experts are").ends("FAIL")
+	u.run(1, "op check bad-op.safetensors --kernel-file mine.c").prints("plain        ok").ends("FAIL: 1 of")
+	u.edit("bad-op.safetensors", func(all map[string]safetensors.Tensor) {
+		chosen := all["chosen"]
+		chosen.Data = append([]byte{8, 0, 0, 0}, chosen.Data[4:]...)
+		all["chosen"] = chosen
+	})
+	u.refuses(1, "op bench bad-op.safetensors", "chosen holds 8, but must lie from 0 to 7")
+
+	u.scale("model.layers.1.mlp.experts.3.down_proj.weight", 2)
+	u.run(1, checkFixture).prints("no op is at fault", "this is a fault", "suspect the weights").ends("FAIL: the medians are within")
+}
+
+func TestFusedExpertsLoad(t *testing.T) {
+	u := newUser(t, "mixtral")
+	u.edit("m/model.safetensors", func(all map[string]safetensors.Tensor) {
+		for layer := range 2 {
+			from, to := fmt.Sprintf("model.layers.%d.block_sparse_moe.", layer), fmt.Sprintf("model.layers.%d.mlp.", layer)
+			for name, parts := range map[string][]string{"gate_up_proj": {"w1", "w3"}, "down_proj": {"w2"}} {
+				fused := safetensors.Tensor{DType: "BF16", Shape: []int{4, 64 * len(parts), 64}}
+				for i := range 4 * len(parts) {
+					fused.Data = append(fused.Data, all[fmt.Sprintf("%sexperts.%d.%s.weight", from, i/len(parts), parts[i%len(parts)])].Data...)
+				}
+				all[to+"experts."+name] = fused
+			}
+			all[to+"gate.weight"] = all[from+"gate.weight"]
+			maps.DeleteFunc(all, func(name string, _ safetensors.Tensor) bool { return strings.HasPrefix(name, from) })
+		}
+	})
+	u.run(0, checkFixture+"--dtype float32").ends("PASS")
+}
+
+func TestRowsGiveTheRoutingAndTheLoad(t *testing.T) {
+	u := newUser(t, "qwen3-moe")
+	const bench = "bench --model m --device ref --input-len 2 --output-len 4 --batch-size 64 --json-model-override-args"
+	const overrides = `{"num_experts": 128, "num_experts_per_tok": 8, "mlp_only_layers": [0]}`
+	type row struct {
+		Routing string `json:"expert_routing"`
+		Load    struct {
+			Touched float64
+			MaxRows float64 `json:"max_rows"`
+		} `json:"decode_expert_load"`
+	}
+	measure := func(name string, flags ...string) (r row) {
+		u.run(0, bench, append([]string{overrides, "--load-format=dummy", "--result-filename", name}, flags...)...).prints("Experts in decode (" + name)
+		must(t, json.Unmarshal([]byte(u.read(name)), &r))
+		return r
+	}
+	if r := measure("uniform"); r.Routing != "uniform" || r.Load.Touched < 124 || r.Load.MaxRows > 13 {
+		t.Errorf("by default the row is %+v", r)
+	}
+	if r := measure("skewed", "--expert-routing", "skewed"); r.Routing != "skewed" || r.Load.Touched > 115 || r.Load.MaxRows < 60 {
+		t.Errorf("the skewed row is %+v", r)
+	}
+	u.refuses(2, "bench --model m --expert-routing skewed", "real weights", "--load-format dummy")
+	newUser(t, "llama").run(0, "check --model m --expert-routing model").says("--expert-routing is ignored")
+}
