@@ -65,7 +65,7 @@ func (b Budget) quantizes(q checkpoint.Quantization, t checkpoint.Tensor) bool {
 		_, fits := q.Covers(t)
 		return fits
 	case b.MatrixType == kernels.I8:
-		return t.Cols > 0 && !t.Table
+		return t.Cols > 0 && !t.Table && !t.Router
 	}
 	return t.Projection()
 }

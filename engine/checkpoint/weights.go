@@ -31,8 +31,8 @@ type Tensor struct {
 // Len returns the number of elements.
 func (t Tensor) Len() int { return t.Rows * max(t.Cols, 1) }
 
-// Projection reports whether t is a matrix that quantised checkpoints usually cover: neither an embedding nor the head.
-func (t Tensor) Projection() bool { return t.Cols > 0 && inLayer.MatchString(t.Name) }
+// Projection reports whether t is a matrix that quantised checkpoints usually cover: no embedding, router or head.
+func (t Tensor) Projection() bool { return t.Cols > 0 && !t.Router && inLayer.MatchString(t.Name) }
 
 func (t Tensor) shape() []int {
 	switch {
