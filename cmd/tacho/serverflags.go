@@ -61,7 +61,7 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	set.BoolVar(&f.noWarmUp, "skip-server-warmup", false, "compile each step when it is first needed")
 	set.Var(secondsValue{&f.stuckAfter}, "watchdog-timeout", "seconds that a step may take before /health says 503")
 	set.Var(secondsValue{&f.drainTimeout}, "drain-timeout", "seconds that requests get to finish after SIGTERM")
-	set.Var(pathList{&f.traceDirs}, "allow-trace-dir", "more folders that /start_profile may write in")
+	set.Var(pathList{&f.traceDirs}, "allow-trace-dir", "more `folders` that /start_profile may write in")
 	last(set, "drain-timeout", "allow-trace-dir")
 
 	flags.SortFlags = false
