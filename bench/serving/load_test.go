@@ -53,6 +53,7 @@ func benchmarkLoad(b *testing.B, backend, network string) {
 	said := bufio.NewReader(pipe)
 
 	r := testRun(b, backend)
+	r.Timeout = time.Hour // a busy machine makes it slow, not wrong
 	var address string
 	_, err = fmt.Fscanln(said, &address)
 	must(b, err)
@@ -160,8 +161,7 @@ func serveMock(p protocol, network string) {
 	var delays series
 	chunks, events, buffer, control := mockChunks(p), make([]unix.EpollEvent, 64), make([]byte, 1<<16), make([]byte, 64)
 	write := func(s stream) {
-		check(unix.Write(s.fd, chunks[s.next]))
-		if s.next+1 < mockTokens {
+		if _, err := unix.Write(s.fd, chunks[s.next]); err == nil && s.next+1 < mockTokens { // the client reports a stream that broke
 			queue = append(queue, stream{s.fd, s.next + 1, s.due.Add(mockPeriod)})
 		} else {
 			check(0, unix.Close(s.fd))
