@@ -55,8 +55,7 @@ func (c Capture) Run(ctx context.Context, out, notes io.Writer) error {
 		return err
 	}
 	server.Timeout = callTimeout
-	now := time.Now()
-	dir, err := filepath.Abs(filepath.Join(c.Dir, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1e3)))
+	dir, err := client.NewTraceDir(c.Dir)
 	if err != nil {
 		return err
 	}

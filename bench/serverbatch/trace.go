@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"tacho/bench/internal/client"
 )
@@ -32,8 +31,8 @@ func (r *run) traceAll(ctx context.Context) error {
 
 // trace returns the folder of one case's traces, once the server has written them.
 func (r *run) trace(ctx context.Context, s shape) (dir string, err error) {
-	p, now := *r.Profile, time.Now()
-	if p.OutputDir, err = filepath.Abs(filepath.Join(p.OutputDir, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1000))); err != nil {
+	p := *r.Profile
+	if p.OutputDir, err = client.NewTraceDir(p.OutputDir); err != nil {
 		return "", err
 	}
 	armed := false

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"time"
 
 	"tacho/bench/internal/client"
 )
@@ -16,8 +14,8 @@ func (r *run) startProfile(ctx context.Context) (stop func(ctx context.Context, 
 	if r.Profile == nil {
 		return func(context.Context, bool) error { return nil }, nil
 	}
-	p, now := *r.Profile, time.Now()
-	if p.OutputDir, err = filepath.Abs(filepath.Join(p.OutputDir, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1000))); err != nil {
+	p := *r.Profile
+	if p.OutputDir, err = client.NewTraceDir(p.OutputDir); err != nil {
 		return nil, err
 	}
 	stopsItself := p.Steps > 0 && len(r.ProfileWorkers) == 0

@@ -206,5 +206,5 @@ func (f *servingFlags) settleProfile() (err error) {
 }
 
 func (f *servingFlags) ignore(reason string, names ...string) {
-	(&engineFlags{flags: f.flags, log: f.log}).ignore(reason, names...)
+	f.log.ignore(f.flags, reason, names...)
 }

@@ -116,11 +116,4 @@ func (f *engineFlags) settle() error {
 	return f.foreign.judge(f.flags, f.log)
 }
 
-// ignore notes each of the named flags that was given.
-func (f *engineFlags) ignore(reason string, names ...string) {
-	for _, name := range names {
-		if f.flags.Changed(name) {
-			f.log.warnf("--%s is ignored: %s", name, reason)
-		}
-	}
-}
+func (f *engineFlags) ignore(reason string, names ...string) { f.log.ignore(f.flags, reason, names...) }

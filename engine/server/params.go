@@ -163,7 +163,7 @@ func (w wishes) check() error {
 		lacks("input of images, audio, video or embeddings", map[string]wish{
 			"image_data": w.Images, "audio_data": w.Audio, "video_data": w.Video, "input_embeds": w.Embeddings,
 		}),
-		lacks("mixture of experts", map[string]wish{"return_routed_experts": w.RoutedExperts}),
+		lacks("routed experts in its replies", map[string]wish{"return_routed_experts": w.RoutedExperts}),
 		lacks("hidden states in its replies", map[string]wish{"return_hidden_states": w.HiddenStates}),
 		lacks("custom logit processors", map[string]wish{"custom_logit_processor": w.Processor}),
 		lacks("sessions", map[string]wish{"session_params": w.Session}),

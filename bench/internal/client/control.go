@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"time"
@@ -130,6 +131,12 @@ type Profile struct {
 	Stages     []string `json:"profile_stages,omitempty"`
 	Merge      bool     `json:"merge_profiles"`
 	Prefix     string   `json:"profile_prefix,omitempty"`
+}
+
+// NewTraceDir returns the absolute path for one capture under parent, named after the time. It makes no folder.
+func NewTraceDir(parent string) (string, error) {
+	now := time.Now()
+	return filepath.Abs(filepath.Join(parent, fmt.Sprintf("%d.%06d", now.Unix(), now.Nanosecond()/1e3)))
 }
 
 // StartProfile returns once the server's profiler is armed.

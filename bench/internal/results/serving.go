@@ -144,9 +144,12 @@ func (r *row) readDetails() {
 		if wholes != nil { // which SGLang does not save
 			rest = wholes[i] - ttfts[i]
 		}
+		add(E2E, ttfts[i]+rest)
+		if ttfts[i] == 0 { // its tokens had no text, so none was timed
+			continue
+		}
 		add(TTFT, ttfts[i])
 		add(ITL, itls[i]...)
-		add(E2E, ttfts[i]+rest)
 		if n > 1 {
 			add(TPOT, rest/float64(n-1))
 		}

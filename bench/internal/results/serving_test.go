@@ -104,6 +104,11 @@ func TestDetailsLeaveOutFailures(t *testing.T) {
 	}
 }
 
+func TestAReplyWithoutTextHasNoFirstToken(t *testing.T) {
+	d := read(t, load(`"output_lens": [3, 3], "ttfts": [1, 0], "itls": [[2, 2], []], "e2e_latencies": [5, 7]`)).Runs[0].Cases[0].Requests.Distributions
+	same(t, [][]float64{d[TTFT].values, d[TPOT].values, d[E2E].values}, [][]float64{{1}, {2}, {5, 7}})
+}
+
 func TestKeysThatTachoAdds(t *testing.T) {
 	r := read(t, load(`"output_lens": [3, 0, 0], "ttfts": [1, 0, 0], "itls": [[2], [], []], "e2e_latencies": [5, 0, 0], "completed": 1, `+
 		`"failed": 1, "partial": true, "client_bound": true, "profile_dir": "traces/1"`)).Runs[0]
