@@ -32,7 +32,7 @@ def blocks(rows, cols, scale_type=torch.float32, name="weight_scale_inv"):
         scale = scale.to(scale_type)
         exact = q.dequantize(torch.float32, scale=scale.float(), block_sizes=sizes)
         stored = scale[:, None, :, None] if name == "weight_scale" else scale
-        return {"weight": q._quantized_data, name: stored}, exact
+        return {"weight": q._quantized_data, name: stored}, exact.contiguous()
 
     return convert
 
@@ -140,7 +140,7 @@ def write_values(out):
     for name, (quantization, convert) in LAYOUTS.items():
         (out / name).mkdir(parents=True, exist_ok=True)
         stored, exact = convert(uneven(torch.randn(6, 272)))
-        tensors = in_module("model.layers.0.mlp.up_proj", stored) | dict(expected=exact.contiguous())
+        tensors = in_module("model.layers.0.mlp.up_proj", stored) | dict(expected=exact)
         save_file(tensors, out / name / "model.safetensors")
         write_config(out / name, dict(model_type="llama"), quantization)
     save_file(codecs(), out / "codecs.safetensors")
