@@ -61,6 +61,11 @@ func Decode[F float32 | float64](dst []F, t DType, src []byte) {
 			dst[i] = F(float16.Frombits(le.Uint16(src[2*i:])).Float32())
 		}
 	case BF16:
+		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] { // most checkpoints come through here
+			a, b := le.Uint32(src), le.Uint32(src[4:])
+			dst[0], dst[1] = F(math.Float32frombits(a<<16)), F(math.Float32frombits(a&^0xffff))
+			dst[2], dst[3] = F(math.Float32frombits(b<<16)), F(math.Float32frombits(b&^0xffff))
+		}
 		for i := range dst {
 			dst[i] = F(math.Float32frombits(uint32(le.Uint16(src[2*i:])) << 16))
 		}

@@ -1,6 +1,9 @@
 package kernels
 
-import "math"
+import (
+	"math"
+	"sync"
+)
 
 // A minifloat is a format of a sign, some bits of exponent and some of
 // mantissa, with subnormals, as the Open Compute Project's specifications of
@@ -51,6 +54,24 @@ func (f minifloat) nearest(v float32) byte {
 	big := (exponent + 23 - f.mantissa) << 23
 	steps := math.Float32bits(math.Float32frombits(magnitude)+math.Float32frombits(big)) - big
 	return byte(steps + (exponent-f.least)<<f.mantissa | bits>>31<<f.sign)
+}
+
+// A codeTable is [minifloat.nearest] for the upper half of each float32, and several times as fast.
+type codeTable [1 << 16]byte
+
+var e4m3Table, e2m1Table = sync.OnceValue(e4m3.table), sync.OnceValue(e2m1.table)
+
+func (f minifloat) table() *codeTable {
+	var t codeTable
+	for i := range t {
+		t[i] = f.nearest(math.Float32frombits(uint32(i) << 16))
+	}
+	return &t
+}
+
+func (t *codeTable) nearest(v float32) byte {
+	bits := math.Float32bits(v)
+	return t[(bits|(bits&0xffff+0xffff))>>16] // any bit below sets the last, so that no tie appears
 }
 
 // encode is nearest, except that what is not finite stays so.

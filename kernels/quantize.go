@@ -47,7 +47,8 @@ func EncodeRows(memory []byte, w Tensor, first int, values []float32) {
 	cols := max(w.Shape[1], 1)
 	if w.Type.ScaleBlock() > 0 {
 		for row := range len(values) / cols {
-			scaledRowOf(memory, w, first+row).quantize(values[row*cols:][:cols])
+			r := scaledRowOf(memory, w, first+row)
+			r.quantize(values[row*cols:][:cols])
 		}
 		return
 	}

@@ -50,7 +50,7 @@ func getFloat(b []byte) float32    { return math.Float32frombits(binary.LittleEn
 func putFloat(b []byte, v float32) { binary.LittleEndian.PutUint32(b, math.Float32bits(v)) }
 
 // scale returns what the codes of a block are multiplied by.
-func (r scaledRow) scale(block int) float64 {
+func (r *scaledRow) scale(block int) float64 {
 	switch r.t {
 	case FP8:
 		return float64(getFloat(r.scales[4*block:]))
@@ -76,10 +76,15 @@ func dequantize[F float32 | float64](dst []F, r scaledRow) {
 
 // largestOf returns the largest magnitude, or NaN if a value is not finite.
 func largestOf(values []float32) float32 {
-	var largest uint32
-	for _, v := range values {
-		largest = max(largest, math.Float32bits(v)&^signBit)
+	var a, b, c, d uint32 // four at once, since each maximum waits for the last
+	for ; len(values) >= 4; values = values[4:] {
+		a, b = max(a, math.Float32bits(values[0])<<1), max(b, math.Float32bits(values[1])<<1)
+		c, d = max(c, math.Float32bits(values[2])<<1), max(d, math.Float32bits(values[3])<<1)
 	}
+	for _, v := range values {
+		a = max(a, math.Float32bits(v)<<1)
+	}
+	largest := max(a, b, c, d) >> 1
 	if largest >= infinityBits {
 		return float32(math.NaN())
 	}
@@ -87,7 +92,7 @@ func largestOf(values []float32) float32 {
 }
 
 // quantize rounds values into the row. A block with a value that is not finite gets a NaN for its scale.
-func (r scaledRow) quantize(values []float32) {
+func (r *scaledRow) quantize(values []float32) {
 	if r.t == NVFP4 {
 		putFloat(r.rowScale, largestOf(values)/(e2m1.largest*e4m3.largest))
 	}
@@ -107,7 +112,7 @@ func (r scaledRow) quantize(values []float32) {
 }
 
 // setScale chooses the scale of a block from its largest magnitude, as each format's makers do.
-func (r scaledRow) setScale(block int, largest float32) {
+func (r *scaledRow) setScale(block int, largest float32) {
 	switch exponent := math.Float32bits(largest) >> 23 & 0xff; {
 	case r.t == FP8:
 		putFloat(r.scales[4*block:], largest/e4m3.largest)
@@ -123,17 +128,18 @@ func (r scaledRow) setScale(block int, largest float32) {
 }
 
 func roundToE4M3(codes []byte, values []float32, factor float32) {
+	table, codes := e4m3Table(), codes[:len(values)]
 	for i, v := range values {
-		codes[i] = e4m3.nearest(v * factor)
+		codes[i] = table.nearest(v * factor)
 	}
 }
 
 func roundToE2M1(codes []byte, values []float32, factor float32) {
-	for i := 0; i < len(values); i += 2 {
-		code := e2m1.nearest(values[i] * factor)
-		if i+1 < len(values) {
-			code |= e2m1.nearest(values[i+1]*factor) << 4
-		}
-		codes[i/2] = code
+	table, i := e2m1Table(), 0
+	for ; i < len(values)-1; i += 2 {
+		codes[i/2] = table.nearest(values[i]*factor) | table.nearest(values[i+1]*factor)<<4
+	}
+	if i < len(values) {
+		codes[i/2] = table.nearest(values[i] * factor)
 	}
 }

@@ -87,7 +87,9 @@ func (s WeightSource) Store(memory []byte, w Tensor, at, first, n int) {
 			b.read(*buffer, first, cols)
 			EncodeRows(memory, w, at, *buffer)
 		}
-		first -= b.Rows
+		if first -= b.Rows; n == 0 {
+			return
+		}
 	}
 }
 

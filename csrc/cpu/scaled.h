@@ -59,3 +59,25 @@ INLINE vec scales_of(int type, const char *panel, int lane, uint64_t k) {
   if (type == MXFP4) return (vec)(((uvec)load(at - block) >> 8 * block & 0xff) << 23) * E2M1_FACTOR;
   return e4m3_of(at - block % 2, block % 2) * (E4M3_FACTOR * E2M1_FACTOR);
 }
+
+INLINE void widen_as(int type, float *to, const char *panel, int64_t from, int64_t end) {
+  const int together = codes_in_lane(type);
+  for (int64_t block = from; block < end; block += scale_block(type))
+    UNROLL for (int lane = 0; lane < PANEL; lane += LANES) {
+      const vec scale = scales_of(type, panel, lane, block);
+      const char *line = panel + code_at(type, lane, block);
+      for (int64_t k = block; k < min(block + scale_block(type), end);
+           k += together, line += code_bytes(type, together))
+        UNROLL for (int i = 0; i < together; i++)
+            store(to + (k + i - from) * PANEL + lane, codes_of(type, line, i) * scale);
+    }
+}
+
+// Writes a panel's weights for the inputs from `from`, where a piece starts, to `end` as a float32
+// panel has them, and up to 7 more. They still lack the scales of their rows.
+static __attribute__((unused)) void widen_scaled(int64_t type, float *to, const char *panel, int64_t from,
+                                                 int64_t end) {
+  if (type == FP8) widen_as(FP8, to, panel, from, end);
+  if (type == MXFP4) widen_as(MXFP4, to, panel, from, end);
+  if (type == NVFP4) widen_as(NVFP4, to, panel, from, end);
+}

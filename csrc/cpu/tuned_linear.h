@@ -12,8 +12,8 @@
 // Bound:     memory up to about 8 rows, then multiply-adds.
 // Numerics:  float32 sums in the order of k, so a row's result does not depend
 //            on the other rows or on the number of threads. Integer sums span
-//            128 inputs, and cannot overflow. Block-scaled weights are summed
-//            as they are stored, and each block's sum is scaled.
+//            128 inputs, and cannot overflow. Block-scaled weights are the exception:
+//            each block's sum is scaled, or from 32 rows on each weight is.
 // Limits:    float32 rows. A gated activation needs a width that is a multiple of 16.
 // Reference: kernels/matmul.go, kernels/fused.go
 #pragma once
@@ -27,7 +27,9 @@ enum {
   FEW_ROWS = 16,
   JOB_ROWS = 240,  // at most
   COPY_ROWS = 8,
-  STRETCH = 1024,         // inputs whose weights stay in the second cache while all a job's tiles use them
+  STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
+  WIDE_ROWS = 32,  // from so many on, block-scaled weights are widened once for all the tiles
+  WIDE_STRETCH = 256,
   AHEAD = 4096,           // bytes of each panel that are prefetched
   WARM_BYTES = 64 << 10,  // of each panel, at most, while a job waits
 };
@@ -174,8 +176,13 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
                     float *sums) {
   const int64_t type = l->w->type, depth = l->w->shape[1];
   const int64_t tiles = ceil_div(to - from, tile_rows(type)), height = ceil_div(to - from, tiles);
+  const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
   // With few tiles, a long stretch would leave memory idle while the later ones work.
-  const int64_t stretch = tiles == 1 ? depth : to - from <= FEW_ROWS ? PIECE : STRETCH;
+  const int64_t stretch = tiles == 1              ? depth
+                          : to - from <= FEW_ROWS ? PIECE
+                          : widens                ? WIDE_STRETCH
+                                                  : STRETCH;
+  _Alignas(64) float wide[BLOCK_PANELS][WIDE_STRETCH * PANEL];
   Operands o = {.row_bytes = row_bytes(l)};
   for (int c = 0; c < BLOCK_COLS; c += LANES)
     o.w[c / LANES] =
@@ -184,7 +191,14 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
             : (const char *)l->w->data + weight_at(l->w, b->first[c / PANEL] + c % PANEL, 0) * size_of(type);
   Ending ending;
   load_ending(&ending, l, b);
-  for (int64_t k = 0; k < depth; k += stretch)
+  for (int64_t k = 0; k < depth; k += stretch) {
+    for (int i = 0; widens && i < BLOCK_PANELS; i++) {
+      const char *panel = panel_of(l->w, b->first[i]);
+      widen_scaled(type, wide[i], panel, k, min(k + stretch, depth));
+      prefetch(panel + piece_at(type, k + stretch), piece_at(type, stretch));
+      for (int lane = 0; lane < PANEL; lane += LANES)
+        o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane - k * PANEL);
+    }
     for (int64_t row = from; row < to; row += height) {
       int64_t rows = min(height, to - row);
       float *tile = sums + (row - from) * BLOCK_COLS;
@@ -193,9 +207,10 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
         for (int i = 0; i < b->panels; i++)
           __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
       o.x = copy + row * o.row_bytes;
-      multiply(type, rows, tile, &o, k, min(k + stretch, depth));
+      multiply(widens ? F32 : type, rows, tile, &o, k, min(k + stretch, depth));
       if (last) finish(l, b, &ending, row, rows, tile);
     }
+  }
 }
 
 static void many_rows(const Linear *l, const Job *job) {

@@ -10,7 +10,7 @@ import (
 )
 
 // ownHeader matches the inclusion of one that is part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling)\.h"\n`)
+var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling|scaled)\.h"\n`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
