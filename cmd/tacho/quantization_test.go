@@ -83,7 +83,7 @@ func TestAnFP8Checkpoint(t *testing.T) {
 	for _, load := range []string{"auto", "dummy"} {
 		u.run(0, "bench --model m --input-len 8 --output-len 2 --load-format "+load)
 	}
-	u.wantColumns("result.jsonl", "dtype quantization", "bfloat16 fp8", "bfloat16 fp8")
+	u.wantColumns("result.jsonl", "dtype quantization", "bfloat16 fp8; bfloat16 fp8")
 	// Two layers of ten blocks, the embedding, and the norms.
 	if got, want := u.weightBytes("--model m"), 2*10*128*(128+4)+2*384*128+2*(5*128+4*64); got != want {
 		t.Errorf("the weights take %d bytes, want %d", got, want)
