@@ -54,7 +54,7 @@ test: $(if $(CUDA_HOME),test-cuda) $(if $(CAN_CROSS),test-arm)
 # The Cortex-A53 lacks NEON's dot products.
 ARM_TEST = GOARCH=arm64 CGO_ENABLED=1 CC=$(CROSS_CC) go test -count=1 -exec 'qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1)'
 test-arm:
-	$(call ARM_TEST,neoverse-n1) -short -run 'EveryVariant|Int8' ./kernels/cpu
+	$(call ARM_TEST,neoverse-n1) -short -run 'EveryVariant|EveryCode|Int8' ./kernels/cpu
 	$(call ARM_TEST,cortex-a53) -run Int8 ./kernels/cpu
 
 # The kit's own run covers the shuffled order of threads.

@@ -57,7 +57,7 @@ func TestFloatFormatsAreJudgedAgainstRefAndTheirCostIsSaid(t *testing.T) {
 	for _, c := range []struct {
 		fixture, format string
 		least, most     float64
-	}{{"qwen2", "fp8", 0.02, 0.12}, {"llama", "mxfp4", 0.12, 0.5}, {"gpt2", "modelopt_fp4", 0.12, 0.5}} {
+	}{{"qwen2", "fp8", 0.02, 0.12}, {"llama", "mxfp4", 0.12, 0.5}, {"gpt2", "modelopt_fp4", 0.12, 0.5}, {"mixtral", "fp8", 0.02, 0.2}} {
 		o := newUser(t, c.fixture).run(0, checkFixture+" --dtype float32 --quantization "+c.format).prints("both with "+c.format, "\nPASS")
 		if m := costLine.FindStringSubmatch(o.stdout); m == nil {
 			t.Errorf("%s: no cost in\n%s", c.format, o.stdout)

@@ -9,7 +9,7 @@
 //            a job takes an equal stretch of it, whatever the routing. It copies
 //            a group's rows, and walks through the weights as four streams.
 // Bound:     memory up to about 8 rows an expert, then multiply-adds.
-// Numerics:  those of tuned_linear.h: a row's result does not depend on the others.
+// Numerics:  those of tuned_linear.h.
 // Limits:    float32 rows, and experts whose width is a multiple of 16.
 // Reference: kernels/experts.go
 #pragma once
@@ -117,7 +117,7 @@ static void run_experts(const Experts *e, const Job *job) {
 static Plan plan_experts(const Experts *e, int threads, void (*run)(const Job *)) {
   Tensor x, w;
   const Linear l = linear_of(e, &x, &w);
-  if (dot_misfit(w.type)) return (Plan){.misfit = dot_misfit(w.type)};
+  if (weights_misfit(w.type)) return (Plan){.misfit = weights_misfit(w.type)};
   if (rows_misfit(&l)) return (Plan){.misfit = rows_misfit(&l)};
   if (w.shape[0] % PANEL) return (Plan){.misfit = "needs a width that is a multiple of 16"};
   const int64_t pairs = e->y.shape[0], groups = min(pairs, e->count) + pairs / JOB_ROWS;
