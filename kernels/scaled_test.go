@@ -85,7 +85,7 @@ func TestQuantizingKeepsZerosAndFaults(t *testing.T) {
 	for _, dtype := range scaledTypes {
 		_, got := quantized(dtype, []float32{0, 0, 0, 1e-44, 0, 0, 3e38, -3e38, 0, 1, nan, 1, 1, 1, -inf}, 5)
 		for i, g := range got {
-			if ok := []bool{g == 0, g == 0, i%3 == 2 || math.Abs(float64(g)) > 2e38 && g < inf, g != g, g != g}[i/3]; !ok {
+			if ok := []bool{g == 0, g == 0, i%3 == 2 || math.Abs(float64(g)) > 2e38 && g < inf, math.IsNaN(float64(g))}[min(i/3, 3)]; !ok {
 				t.Errorf("%v: row %d is %v", dtype, i/3, got[i/3*3:][:3])
 			}
 		}

@@ -45,7 +45,7 @@ func (f *engineFlags) matchQuantization(stored checkpoint.Quantization) error {
 		return nil
 	case stored.Type == 0:
 		atLoad := slices.DeleteFunc(quantizationNames(), func(name string) bool { return !quantizations[name].atLoad })
-		return usagef("--quantization %s needs a checkpoint that is stored so, and none is here; to quantise as it loads, use one of %s",
+		return usagef("--quantization %s needs a checkpoint that is stored in that format; to quantise weights as they load, use one of %s",
 			f.quantization, strings.Join(atLoad, ", "))
 	}
 	return usagef("--quantization %s contradicts the checkpoint, which is stored as %v (quant_method %s); drop the flag, or use the unquantized model",

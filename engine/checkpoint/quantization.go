@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/dlclark/regexp2/v2"
 
 	"tacho/kernels"
 )
@@ -41,38 +38,6 @@ func (q Quantization) Covers(t Tensor) (quantized, fits bool) {
 		b = kernels.Block{Cols: t.Cols, Type: q.Type, Scales: &kernels.Scales{Cols: cmp.Or(q.tiles[0].cols, t.Cols)}}
 	}
 	return ok, ok && b.Fits()
-}
-
-// modules are patterns of the names of modules.
-type modules []*regexp2.Regexp
-
-func (all modules) have(name string) bool {
-	return slices.ContainsFunc(all, func(re *regexp2.Regexp) bool {
-		found, _ := re.MatchString(name) // it fails only on a timeout, and has none
-		return found
-	})
-}
-
-// readModules reads lists of Python's regular expressions after "re:", and of
-// whole parts of names, with * for anything.
-func readModules(s settings, keys ...string) (all modules) {
-	for _, key := range keys {
-		for _, name := range list[string](s, key, "a list of modules") {
-			pattern := `(^|\.)` + strings.ReplaceAll(regexp.QuoteMeta(name), `\*`, ".*") + `($|\.)`
-			if rest, ok := strings.CutPrefix(name, "re:"); ok {
-				pattern = "^(?:" + rest + ")"
-			} else if name == "Linear" { // the class of them all
-				pattern = ""
-			}
-			re, err := regexp2.Compile(pattern, regexp2.None)
-			if err != nil {
-				s.fail("%s has %q, which tacho cannot read as a pattern: %v", key, name, err)
-				continue
-			}
-			all = append(all, re)
-		}
-	}
-	return all
 }
 
 func lacks(s settings, format string, args ...any) {

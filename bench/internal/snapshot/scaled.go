@@ -36,10 +36,14 @@ func (g grid) code(v float64) (byte, bool) {
 	return byte(i), i < len(g) && float64(g[i]) <= v*(1+slack)
 }
 
+func largestOf(values []float32) float64 {
+	return float64(max(slices.Max(values), -slices.Min(values)))
+}
+
 // scales yields, from the least, each that makes all the values members of the grid. Meanwhile codes holds theirs.
 func (g grid) scales(codes []byte, values []float32) iter.Seq[float64] {
 	return func(yield func(float64) bool) {
-		largest, sign := float64(max(slices.Max(values), -slices.Min(values))), byte(len(g)+len(g)%2)
+		largest, sign := largestOf(values), byte(len(g)+len(g)%2)
 		if clear(codes); largest == 0 || math.IsNaN(largest) {
 			yield(largest)
 			return
@@ -58,63 +62,64 @@ func (g grid) scales(codes []byte, values []float32) iter.Seq[float64] {
 	}
 }
 
-// scaledRow returns a block of type t that holds a row of values, if there is one.
-func scaledRow(t kernels.DType, values []float32) (kernels.Block, bool) {
-	s := &kernels.Scales{Rows: 1, Cols: t.ScaleBlock()}
-	b := kernels.Block{Rows: 1, Cols: len(values), Type: t, Scales: s}
-	codes := make([]byte, len(values)+1)
-	// each finds for each block a scale that store accepts.
-	each := func(g grid, store func(scale float64) bool) bool {
-		s.Data = nil
-		for from := 0; from < len(values); from += s.Cols {
-			to, found := min(from+s.Cols, len(values)), false
-			for scale := range g.scales(codes[from:to], values[from:to]) {
-				if found = store(scale); found {
-					break
-				}
-			}
-			if !found {
-				return false
+// factor returns the codes of a row and the scales of its blocks, as stored returns those that it can.
+func (g grid) factor(values []float32, block int, stored func(scale float64) []byte) (codes, scales []byte, ok bool) {
+	codes = make([]byte, len(values))
+	for from := 0; from < len(values); from += block {
+		to, found := min(from+block, len(values)), []byte(nil)
+		for scale := range g.scales(codes[from:to], values[from:to]) {
+			if found = stored(scale); found != nil {
+				break
 			}
 		}
-		return true
+		if found == nil {
+			return nil, nil, false
+		}
+		scales = append(scales, found...)
 	}
-	ok := false
+	return codes, scales, true
+}
+
+func asFloat32(scale float64) []byte { return encode(kernels.F32, []float64{scale}) }
+
+func asE8M0(scale float64) []byte {
+	if bits := math.Float32bits(float32(scale)); bits<<9 == 0 || math.IsNaN(scale) {
+		return []byte{byte(bits >> 23)}
+	}
+	return nil
+}
+
+func asE4M3(global float64) func(float64) []byte {
+	return func(scale float64) []byte {
+		if code, ok := e4m3.code(scale / global); ok {
+			return []byte{code}
+		} else if !(global > 0) { // the row is all zeros, or all NaN
+			return []byte{0}
+		}
+		return nil
+	}
+}
+
+// scaledRow returns a block of type t that holds a row of values, if there is one.
+func scaledRow(t kernels.DType, values []float32) (b kernels.Block, ok bool) {
+	s := &kernels.Scales{Rows: 1, Cols: t.ScaleBlock()}
+	b = kernels.Block{Rows: 1, Cols: len(values), Type: t, Scales: s}
+	var codes []byte
 	switch t {
 	case kernels.FP8:
-		b.Data, s.Type = codes, kernels.F32
-		return b, each(e4m3, func(scale float64) bool {
-			s.Data = append(s.Data, encode(kernels.F32, []float64{scale})...)
-			return true
-		})
+		s.Type = kernels.F32
+		b.Data, s.Data, ok = e4m3.factor(values, s.Cols, asFloat32)
 	case kernels.MXFP4:
-		ok = each(e2m1, func(scale float64) bool {
-			bits := math.Float32bits(float32(scale))
-			exact := bits<<9 == 0 || math.IsNaN(scale)
-			if exact {
-				s.Data = append(s.Data, byte(bits>>23))
-			}
-			return exact
-		})
-	default:
-		largest := float64(max(slices.Max(values), -slices.Min(values)))
-		for i := 0; !ok && i < 7*8; i++ { // the largest is some code, times a scale that may as well be among the 8 highest
-			global := largest / float64(e2m1[7-i/8]*e4m3[len(e4m3)-1-i%8])
+		codes, s.Data, ok = e2m1.factor(values, s.Cols, asE8M0)
+	default: // the row's largest is one of 7 codes, times a scale that may as well be among the 8 highest
+		for i := 0; !ok && i < 7*8; i++ {
+			global := largestOf(values) / float64(e2m1[7-i/8]*e4m3[len(e4m3)-1-i%8])
+			codes, s.Data, ok = e2m1.factor(values, s.Cols, asE4M3(global))
 			s.Global = float32(global)
-			ok = each(e2m1, func(scale float64) bool {
-				code, exact := e4m3.code(scale / global)
-				if !(global > 0) { // all zeros, or all NaN
-					code, exact = 0, true
-				}
-				if exact {
-					s.Data = append(s.Data, code)
-				}
-				return exact
-			})
 		}
 	}
-	for i := 0; i < len(values); i += 2 {
-		b.Data = append(b.Data, codes[i]|codes[i+1]<<4)
+	for pair := range slices.Chunk(append(codes, 0)[:len(codes)+len(codes)%2], 2) {
+		b.Data = append(b.Data, pair[0]|pair[1]<<4)
 	}
 	return b, ok
 }

@@ -1,0 +1,46 @@
+package checkpoint
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dlclark/regexp2/v2"
+)
+
+// modules are the patterns by which a quantization names some of a model's modules.
+type modules []func(name string) bool
+
+func (all modules) have(name string) bool {
+	return slices.ContainsFunc(all, func(matches func(string) bool) bool { return matches(name) })
+}
+
+func readModules(s settings, keys ...string) (all modules) {
+	for _, key := range keys {
+		for _, pattern := range list[string](s, key, "a list of modules") {
+			if matches, err := compileModule(pattern); err != nil {
+				s.fail("%s has %q, which tacho cannot read as a pattern: %v", key, pattern, err)
+			} else {
+				all = append(all, matches)
+			}
+		}
+	}
+	return all
+}
+
+// compileModule takes a regular expression of Python's after "re:", or else whole parts of a name, with * for anything.
+func compileModule(pattern string) (func(string) bool, error) {
+	if expr, ok := strings.CutPrefix(pattern, "re:"); ok {
+		re, err := regexp2.Compile("^(?:"+expr+")", regexp2.None)
+		return func(name string) bool {
+			found, _ := re.MatchString(name) // it fails only on a timeout, and has none
+			return found
+		}, err
+	}
+	if pattern == "Linear" { // the class of them all
+		return func(string) bool { return true }, nil
+	}
+	re, err := regexp.Compile(`(^|\.)` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + `($|\.)`)
+	start, _, _ := strings.Cut(pattern, "*") // hundreds of patterns may meet thousands of experts
+	return func(name string) bool { return strings.Contains(name, start) && re.MatchString(name) }, err
+}
