@@ -124,7 +124,8 @@ def codecs():
         ties = (finite[1:] + finite[:-1]) / 2
         inputs = np.concatenate([finite, ties, np.nextafter(ties, -1e9), np.nextafter(ties, 1e9)]).astype(np.float32)
         codes = inputs.astype(getattr(ml_dtypes, name)).view(np.uint8)
-        out |= in_module(name, dict(values=torch.tensor(values), inputs=torch.tensor(inputs), codes=torch.tensor(codes)))
+        arrays = dict(values=values, inputs=inputs, codes=codes)
+        out |= in_module(name, {key: torch.tensor(array) for key, array in arrays.items()})
     w = uneven(torch.randn(4, 256))
     scale, codes = to_mx(w, torch.float4_e2m1fn_x2, 32)
     return out | {
