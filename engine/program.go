@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 
 	"tacho/kernels"
@@ -105,13 +106,16 @@ func (e *Engine) WarmUp() error {
 			_, err = e.programFor(e.pad(shape{seqs: n, decode: true}))
 		}
 	}
+	var failure error
 	if longest := min(b.Context, b.MaxTokens); err == nil && longest >= 4 {
-		_, err = e.Add(Request{Prompt: []int32{0, 0}, NewTokens: 2, Failed: func(error) {}})
+		_, err = e.Add(Request{Prompt: []int32{0, 0}, NewTokens: 2, Failed: func(err error) { failure = err }})
 	}
 	for err == nil && !e.Idle() {
 		err = e.Step()
 	}
-	e.Clear()
+	if e.Clear(); err == nil && !errors.Is(failure, ErrNotFinite) {
+		return failure
+	}
 	return err
 }
 

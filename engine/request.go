@@ -21,7 +21,8 @@ type Request struct {
 	Sampling  Sampling
 	Penalties Penalties
 	Scores    *Scores
-	// Failed, if set, is told of [ErrNotFinite], which then ends only this sequence.
+	// Failed, if set, is told of [ErrNotFinite], or that the sequence's step cannot
+	// be compiled or has no room. That ends the sequence, and is no error of [Engine.Step].
 	Failed func(error)
 
 	Forced []int32 // the first new tokens, whatever the model prefers

@@ -93,6 +93,18 @@ func TestPenalties(t *testing.T) {
 	}
 }
 
+// The second step is planned before the first has made any token to penalise.
+func TestPenaltiesHoldFromTheSecondTokenWhenLookingAhead(t *testing.T) {
+	o := serving
+	o.LookAhead = true
+	e := load(t, "cpu", fixture(t, "llama", ""), o)
+	must(t, e.WarmUp())
+	made := generate(t, e, engine.Request{Prompt: tokens(2, 30), NewTokens: 4, Penalties: engine.Penalties{Presence: -1000}})[0]
+	if want := slices.Repeat(made[:1], 4); !slices.Equal(made, want) {
+		t.Errorf("the tokens are %v, want %v", made, want)
+	}
+}
+
 func TestServingRefusals(t *testing.T) {
 	e := load(t, "cpu", fixture(t, "llama", ""), serving)
 	for want, r := range map[string]engine.Request{
@@ -117,6 +129,15 @@ type recorder struct {
 	kernels.Device
 	running, spoil bool
 	open           int
+	info           func(*kernels.Info) // if set, changes what the Device says of itself
+}
+
+func (r *recorder) Info() kernels.Info {
+	info := r.Device.Info()
+	if r.info != nil {
+		r.info(&info)
+	}
+	return info
 }
 
 type recorded struct {
@@ -200,6 +221,48 @@ func TestProgramsAreBounded(t *testing.T) {
 	}
 	if compiled := e.Compilations() - before; compiled != 200 || dev.open != 128 {
 		t.Errorf("200 lengths of prompt, and the decode step from the warm-up, took %d compilations; %d programs are open", compiled, dev.open)
+	}
+}
+
+func TestGraphsThatRequestsShapeAreBounded(t *testing.T) {
+	dev, o := &recorder{Device: device(t, "cpu"), info: func(i *kernels.Info) { i.Graphs = true }}, serving
+	o.DecodeBatches = []int{1, 2}
+	e := loadOn(t, dev, fixture(t, "llama", ""), o)
+	must(t, e.WarmUp())
+	for top := range engine.MaxTop {
+		generate(t, e, engine.Request{Prompt: []int32{1, 2}, NewTokens: 2, Scores: &engine.Scores{Top: top}})
+	}
+	if dev.open != 128+len(o.DecodeBatches) {
+		t.Errorf("%d programs are open, want 128 and those of the buckets", dev.open)
+	}
+}
+
+func TestAStepTooLargeForMemoryFailsOnlyItsPrompts(t *testing.T) {
+	for _, lookAhead := range []bool{false, true} {
+		dev, o := &recorder{Device: device(t, "cpu")}, serving
+		o.LookAhead, o.Context = lookAhead, 512
+		e := loadOn(t, dev, fixture(t, "llama", ""), o)
+		var told []error
+		small := engine.Request{Prompt: tokens(1, 9), NewTokens: 6, Failed: func(err error) { told = append(told, err) }}
+		large := engine.Request{Prompt: tokens(2, 400), NewTokens: 2, Failed: small.Failed}
+		want := generate(t, e, small)[0]
+		dev.info = func(i *kernels.Info) { i.Memory = e.Budget.WeightBytes }
+
+		seq, err := e.Add(small)
+		must(t, err)
+		must(t, e.Step())
+		generate(t, e, large)
+		if !slices.Equal(seq.Tokens[seq.PromptLen:], want) || len(told) != 1 || !strings.Contains(told[0].Error(), "--chunked-prefill-size") {
+			t.Errorf("its neighbour made %v, want %v; the failures are %v", seq.Tokens[seq.PromptLen:], want, told)
+		}
+		if generate(t, e, large); len(told) != 2 || len(e.LastWork()) != 0 || e.Load().UsedTokens != 0 {
+			t.Errorf("alone, the failures are %v, the last step has %d sequences, and %+v is left", told, len(e.LastWork()), e.Load())
+		}
+		large.Failed = nil
+		_, err = e.Add(large)
+		if must(t, err); e.Step() == nil {
+			t.Error("a failure that no request is told of is not the step's")
+		}
 	}
 }
 

@@ -30,9 +30,11 @@ func (e *Engine) shapeOf(work []scheduler.Work) shape {
 			s.decoding++
 		}
 		s.logits += len(extra(w))
-		s.penalties += len(marksOf(w))
 		entries += e.pool.PagesFor(w.Start + w.N)
 		r := requestOf(w)
+		if r.tally != nil {
+			s.penalties += max(len(marksOf(w)), 1) // its first mark may be the token that is being sampled
+		}
 		s.hidden = s.hidden || r.Probe != nil && r.Probe.KeepHidden
 		if r.Scores != nil {
 			s.scoring, s.top = true, max(s.top, min(r.Scores.Top, e.Config.Vocab))
@@ -62,6 +64,9 @@ func (e *Engine) pad(s shape) shape {
 	}
 	return s
 }
+
+// lasts reports whether s is a bucket's graph with nothing in it that requests can vary.
+func (s shape) lasts() bool { return s.graph && !s.scoring && s.penalties == 0 }
 
 // roomFor rounds up to a power of four, so that a list can grow for long in one program.
 func roomFor(n int) int { return max(1024, 1<<((bits.Len(uint(n-1))+1)&^1)) }

@@ -27,6 +27,9 @@ func (e *Engine) Step() (err error) {
 		}
 	}()
 	if e.running.program == nil {
+		if !e.scheduler.Idle() {
+			e.last, e.lastWork = nil, nil // in case no step runs
+		}
 		if err := e.start(step{}); err != nil || e.running.program == nil {
 			return err
 		}
@@ -78,7 +81,7 @@ func (e *Engine) start(s step) (err error) {
 		shape := e.shapeOf(work)
 		shape.timed = e.watcher != nil && e.watcher(work)
 		if s.program, err = e.programFor(shape); err != nil {
-			return err
+			return e.shed(work, err)
 		}
 		s.work, s.in = work, e.pack(s.program, work)
 	}
@@ -95,6 +98,31 @@ func (e *Engine) start(s step) (err error) {
 	e.running = s
 	e.stamp(&e.times.Launched)
 	return nil
+}
+
+// shed deals with a step that can have no program, which is no fault of the device's.
+// It fails the step's prompts, or all its sequences if it has none, and starts what is left.
+func (e *Engine) shed(work []scheduler.Work, err error) error {
+	failing := slices.DeleteFunc(slices.Clone(work), scheduler.Work.Decodes)
+	if len(failing) == 0 {
+		failing = work
+	}
+	for _, w := range failing {
+		if !e.fail(w, err) {
+			return err
+		}
+	}
+	return e.start(step{})
+}
+
+// fail ends w's sequence with an error, if its request can be told of one.
+func (e *Engine) fail(w scheduler.Work, err error) bool {
+	failed := requestOf(w).Failed
+	if failed != nil {
+		e.Cancel(w.Seq)
+		failed(err)
+	}
+	return failed != nil
 }
 
 // finish waits for the running step, and hands out its results.
@@ -127,15 +155,10 @@ func (e *Engine) finish() error {
 func (e *Engine) notFinite(w scheduler.Work) error {
 	err := fmt.Errorf("%w at position %d, with %v weights; `tacho check` names the layer, and a wider --dtype may help",
 		ErrNotFinite, w.Start+w.N-1, e.Budget.DType)
-	switch r := requestOf(w); {
-	case r.Probe != nil || w.Seq.Done:
-	case r.Failed != nil:
-		e.Cancel(w.Seq)
-		r.Failed(err)
-	default:
-		return err
+	if requestOf(w).Probe != nil || w.Seq.Done || e.fail(w, err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // abandon lets the running step end, and drops what it made.

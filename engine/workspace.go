@@ -15,22 +15,22 @@ type workspace struct {
 	clock    int64 // counts the uses of programs
 }
 
-// maxEager bounds the programs that are no graphs: a server meets ever new shapes of step.
-const maxEager = 128
+// maxPassing bounds the programs whose shapes do not last: a server meets ever new ones.
+const maxPassing = 128
 
-// makeRoom closes the eager program that has waited longest, if there are maxEager.
+// makeRoom closes the one of those that has waited longest, if there are maxPassing.
 func (w *workspace) makeRoom() error {
 	var oldest programKey
 	count := 0
 	for key, p := range w.programs {
-		if key.graph {
+		if key.lasts() {
 			continue
 		}
 		if count++; count == 1 || p.used < w.programs[oldest].used {
 			oldest = key
 		}
 	}
-	if count < maxEager {
+	if count < maxPassing {
 		return nil
 	}
 	return w.close(oldest)

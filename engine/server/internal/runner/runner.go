@@ -106,8 +106,10 @@ func (r *Runner) step(after func()) {
 	}
 	now, work := time.Now(), r.e.LastWork()
 	r.meter.add(work, now.Sub(r.stepping), r.o.SampleSteps)
-	r.report(now) // first, so that a client who has its reply finds its pages free
-	after()
+	r.report(now)      // first, so that a client who has its reply finds its pages free
+	if len(work) > 0 { // else all that it could have run has failed
+		after()
+	}
 	for _, s := range r.failed {
 		r.publish(s, now)
 	}
