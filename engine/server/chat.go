@@ -21,13 +21,14 @@ type chatBody struct {
 	Scored        bool          `json:"logprobs"`
 	Top           integer       `json:"top_logprobs"`
 
-	Tools        wish   `json:"tools"`
-	Functions    wish   `json:"functions"`
-	ToolChoice   any    `json:"tool_choice"`
-	Continue     wish   `json:"continue_final_message"`
-	OpenReply    *bool  `json:"add_generation_prompt"`
-	Template     wish   `json:"chat_template"`
-	TemplateArgs object `json:"chat_template_kwargs"`
+	TemplateArgs map[string]json.RawMessage `json:"chat_template_kwargs"`
+
+	Tools      wish  `json:"tools"`
+	Functions  wish  `json:"functions"`
+	ToolChoice any   `json:"tool_choice"`
+	Continue   wish  `json:"continue_final_message"`
+	OpenReply  *bool `json:"add_generation_prompt"`
+	Template   wish  `json:"chat_template"`
 }
 
 type message struct {
@@ -57,7 +58,7 @@ func (s *service) chat(w http.ResponseWriter, r *http.Request) error {
 	if err := cmp.Or(err, b.check()); err != nil {
 		return err
 	}
-	prompt, err := s.encodeChat(b.Messages.all)
+	prompt, err := s.encodeChat(b.Messages.all, b.TemplateArgs)
 	if err != nil {
 		return err
 	}
@@ -82,13 +83,13 @@ func (b *chatBody) check() error {
 		}),
 		lacks("way to change the chat template for one request", map[string]wish{
 			"continue_final_message": b.Continue, "add_generation_prompt": wish(!or(b.OpenReply, true)),
-			"chat_template": b.Template, "chat_template_kwargs": len(b.TemplateArgs) > 0,
+			"chat_template": b.Template,
 		}),
 		within("top_logprobs", b.Top, 0, engine.MaxTop),
 	)
 }
 
-func (s *service) encodeChat(given []message) ([]int32, error) {
+func (s *service) encodeChat(given []message, args map[string]json.RawMessage) ([]int32, error) {
 	messages, size := make([]tokenizer.Message, len(given)), 0
 	for i, m := range given {
 		content, err := m.text()
@@ -97,10 +98,17 @@ func (s *service) encodeChat(given []message) ([]int32, error) {
 		}
 		messages[i], size = tokenizer.Message{Role: m.Role, Content: content}, size+len(m.Role)+len(content)
 	}
+	for name, value := range args {
+		size += len(name) + len(value)
+	}
 	if err := s.canEncode(size); err != nil {
 		return nil, err
 	}
-	return s.Tokenizer.EncodeChat(messages)
+	t, err := s.Tokenizer.WithChatVariables(args)
+	if err != nil {
+		return nil, fmt.Errorf("chat_template_kwargs: %w", err)
+	}
+	return t.EncodeChat(messages)
 }
 
 func (m message) text() (string, error) {

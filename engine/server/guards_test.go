@@ -42,7 +42,7 @@ func TestBadRequestsGetAReasonAndTheEngineGoesOn(t *testing.T) {
 
 			with(`"json_schema": "{}"`): "no grammars", with(`"regex": "a"`): "regex is not supported", with(`"ebnf": "a"`): "ebnf",
 			beside(`"lora_path": [null, "a"]`): "no LoRA", beside(`"image_data": "/etc/hostname"`): "image_data is not supported",
-			beside(`"return_routed_experts": true`): "no mixture of experts", beside(`"token_ids_logprob": [0]`): "token_ids_logprob",
+			beside(`"return_routed_experts": true`): "no routed experts", beside(`"token_ids_logprob": [0]`): "token_ids_logprob",
 		} {
 			if got := parse[generated](r, r.generate(body).is(400)).Error.Message; !strings.Contains(got, want) {
 				r.Errorf("%.100s: got %q, want %q", body, got, want)
@@ -62,7 +62,7 @@ func TestBadRequestsGetAReasonAndTheEngineGoesOn(t *testing.T) {
 			`chat/completions {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}`: "no input of images",
 			hi + `"tools": [{"type": "function"}]}`:                                                                            "no tool calls", hi + `"tool_choice": {"type": "function"}}`: "tool_choice",
 			hi + `"response_format": {"type": "json_object"}}`: "no grammars", hi + `"top_logprobs": 2}`: "needs logprobs",
-			hi + `"chat_template_kwargs": {"enable_thinking": false}}`: "chat_template_kwargs",
+			hi + `"chat_template_kwargs": {"a": {}}}`: "chat_template_kwargs: ", `completions {"prompt": "a", "prompt": [384]}`: "vocabulary",
 		} {
 			path, body, _ := strings.Cut(call, " ")
 			got := parse[object](r, r.send("POST /v1/"+path, "%s", body).is(400, want))

@@ -47,6 +47,7 @@ type device struct {
 	gate      atomic.Pointer[chan struct{}] // if set, each step waits for it
 	faulty    atomic.Bool
 	notFinite atomic.Bool // the next step's first sequence gets no token
+	full      atomic.Bool // no program can be compiled
 }
 
 type program struct {
@@ -55,6 +56,9 @@ type program struct {
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
+	if d.full.Load() {
+		return nil, errors.New("out of memory")
+	}
 	p, err := d.Device.Compile(ops, in, out, o)
 	return program{p, d}, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"tacho/engine"
 	"tacho/engine/server/internal/runner"
+	"tacho/kernels"
 )
 
 func (s *service) health(w http.ResponseWriter, _ *http.Request) error {
@@ -85,6 +86,16 @@ func (s *service) modelInfo(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
+func fileHashes(dev kernels.Device) map[string]string {
+	hashes := map[string]string{}
+	if ext, ok := dev.(kernels.Extensible); ok {
+		for _, f := range ext.Files() {
+			hashes[f.Variant] = f.SHA256
+		}
+	}
+	return hashes
+}
+
 func (s *service) serverInfo(w http.ResponseWriter, _ *http.Request) error {
 	b, dev, info := s.e.Budget, s.device, object{}
 	gigabytes := func(bytes int64) float64 { return math.Round(float64(bytes)/(1<<30)*1e4) / 1e4 }
@@ -106,6 +117,9 @@ func (s *service) serverInfo(w http.ResponseWriter, _ *http.Request) error {
 			"last_gen_throughput":                   s.runner.Stats().Throughput,
 		}},
 	})
+	if len(s.files) > 0 {
+		info["kernel_files"] = s.files
+	}
 	if s.APIKey != "" {
 		info["api_key"] = "[redacted]"
 	}

@@ -2,6 +2,8 @@ package server
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -105,6 +107,21 @@ func TestChat(t *testing.T) {
 
 		u := whole[completed](r.send("POST /v1/chat/completions", body, "")).Usage
 		r.want("with no limit it fills the context", []int{u.Total, u.Details.Cached}, []int{513, (len(ids) - 1) / 16 * 16})
+	})
+}
+
+func TestTheChatTemplateTakesArguments(t *testing.T) {
+	withRig(t, func(r *rig) {
+		path := filepath.Join(t.TempDir(), "chat.jinja")
+		err := os.WriteFile(path, []byte("{{ messages[0].content }}{% if enable_thinking is false %} at once{% endif %}"), 0o666)
+		must(r, err)
+		r.o.Tokenizer, err = r.o.Tokenizer.WithChatTemplate(path)
+		must(r, err)
+		r.start()
+		const body = `{"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "chat_template_kwargs": %s}`
+		for _, c := range [][2]string{{`{"enable_thinking": false}`, "Hi at once"}, {"null", "Hi"}} {
+			r.want(c[0], whole[completed](r.send("POST /v1/chat/completions", body, c[0])).Usage.Prompt, len(r.o.Tokenizer.EncodeBare(c[1])))
+		}
 	})
 }
 

@@ -15,6 +15,7 @@ type prompts struct {
 }
 
 func (p *prompts) UnmarshalJSON(data []byte) error {
+	*p = prompts{} // a key may come twice
 	rest, isList := bytes.CutPrefix(data, []byte("["))
 	switch first := bytes.TrimSpace(rest)[0]; {
 	case string(data) == "null":

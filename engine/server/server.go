@@ -88,6 +88,7 @@ type service struct {
 	runner   *runner.Runner
 	profiler *profiler.Profiler
 	metrics  *metrics
+	files    map[string]string // the hash of each variant that is a user's file
 	started  time.Time
 	word     []int32       // any, for tokenText
 	seeds    atomic.Uint64 // how many have been drawn
@@ -115,7 +116,7 @@ func Start(l net.Listener, o Options) *Server {
 // an open capture, and returns. A fault of the device does not end it, but is
 // then its error. Call it once.
 func (s *Server) Run(ctx context.Context, e *engine.Engine) error {
-	v := &service{Options: s.o, e: e, device: e.Device(), started: time.Now()}
+	v := &service{Options: s.o, e: e, device: e.Device(), files: fileHashes(e.Backend()), started: time.Now()}
 	if v.Tokenizer != nil {
 		v.word = v.Tokenizer.EncodeBare("a")
 	}

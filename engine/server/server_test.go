@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
+
+	"tacho/kernels"
 )
 
 func TestInformation(t *testing.T) {
@@ -48,6 +50,22 @@ func TestInformation(t *testing.T) {
 			r.send("GET "+prefix+"server_info", "").is(200, `"port":7`, `"context_length":512`, `"tokenizer_path":"t"`, `"dp_size":1`, `"status":"ready"`,
 				`"max_total_num_tokens":4096`, `"max_req_input_len":512`, `"token_capacity":4096`, `"effective_max_running_requests_per_dp":16`, `"last_gen_throughput":30,`)
 		}
+	})
+}
+
+// withFile is a device that has loaded a user's file.
+type withFile struct {
+	kernels.Device
+	kernels.Extensible
+}
+
+func (withFile) Files() []kernels.File { return []kernels.File{{Variant: "mine.c", SHA256: "ab12"}} }
+
+func TestKernelFilesAreNamedWithTheirHashes(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.backend = withFile{Device: r.device}
+		r.start()
+		r.send("GET /server_info", "").is(200, `"kernel_files":{"mine.c":"ab12"}`)
 	})
 }
 
@@ -143,6 +161,18 @@ func TestLogitsThatAreNotFiniteFailOnlyTheirRequest(t *testing.T) {
 		(<-spoiled).is(500, "NaN")
 		r.want("the other", whole[generated](<-sound).IDs, r.greedy(prompt, 9))
 		r.send("GET /health_generate", "").is(200)
+	})
+}
+
+func TestAStepThatCannotBeCompiledFailsOnlyItsRequest(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		r.full.Store(true)
+		r.generate(ask(prompt, 3, "", "")).is(500, "out of memory")
+		r.send("GET /profile_status", "").is(200, `"server_steps":0`)
+		r.full.Store(false)
+		r.send("GET /health", "").is(200)
+		r.want("the next", whole[generated](r.generate(ask(prompt, 3, "", ""))).IDs, r.greedy(prompt, 3))
 	})
 }
 

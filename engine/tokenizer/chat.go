@@ -2,10 +2,14 @@ package tokenizer
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
+	"strconv"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -46,8 +50,47 @@ func (t *Tokenizer) WithChatTemplate(path string) (*Tokenizer, error) {
 		return nil, fmt.Errorf("the chat template in %s does not compile: %w", path, err)
 	}
 	other := *t
-	other.chat = chatTemplate{path: path, template: template, specialTokens: t.chat.specialTokens}
+	other.chat = chatTemplate{path: path, template: template, specialTokens: t.chat.specialTokens, variables: t.chat.variables}
 	return &other, nil
+}
+
+// WithChatVariables returns a tokenizer like t whose chat template sees these
+// variables, in place of any earlier ones. Each is a JSON scalar, as Qwen3's
+// enable_thinking is false. They are apply_chat_template's keyword arguments.
+func (t *Tokenizer) WithChatVariables(given map[string]json.RawMessage) (*Tokenizer, error) {
+	other, reserved := *t, chatVariables(nil)
+	other.chat.variables = map[string]jinja.Value{}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if _, ok := reserved[name]; ok {
+			return nil, fmt.Errorf("%s is the chat's own variable, and cannot be set; drop it", name)
+		}
+		value, ok := jinjaScalar(given[name])
+		if !ok {
+			return nil, fmt.Errorf("%.40q is %.40s, but must be a string, a number, true, false or null", name, given[name])
+		}
+		other.chat.variables[name] = value
+	}
+	return &other, nil
+}
+
+// jinjaScalar keeps 1 and 1.0 apart, as Python does.
+func jinjaScalar(text json.RawMessage) (_ jinja.Value, ok bool) {
+	var value any
+	if json.Unmarshal(text, &value) != nil {
+		return jinja.None(), false
+	}
+	switch v := value.(type) {
+	case bool:
+		return jinja.NewBool(v), true
+	case string:
+		return jinja.NewString(v), true
+	case float64:
+		if n, err := strconv.ParseInt(string(bytes.TrimSpace(text)), 10, 64); err == nil {
+			return jinja.NewInt(n), true
+		}
+		return jinja.NewFloat(v), true
+	}
+	return jinja.None(), value == nil
 }
 
 // A chatTemplate is a model's template, or the reason why it has none.
@@ -55,6 +98,7 @@ type chatTemplate struct {
 	path          string
 	template      *jinja.Template
 	specialTokens map[string]string
+	variables     map[string]jinja.Value
 	err           error
 }
 
@@ -102,24 +146,30 @@ func (c *chatTemplate) render(messages []Message) (string, error) {
 		return "", errors.New("a chat needs at least one message")
 	}
 
+	vars := chatVariables(messages)
+	for role, token := range c.specialTokens {
+		vars[role] = jinja.NewString(token)
+	}
+	maps.Copy(vars, c.variables)
+	text, err := renderJinja(c.template, vars)
+	if err != nil {
+		return "", fmt.Errorf("the chat template in %s failed on these messages: %w", c.path, err)
+	}
+	return text, nil
+}
+
+// chatVariables returns those that every template is given.
+func chatVariables(messages []Message) map[string]jinja.Value {
 	list := make([]jinja.Value, len(messages))
 	for i, m := range messages {
 		list[i] = jinja.NewDict()
 		list[i].AsDict().Set("role", jinja.NewString(m.Role))
 		list[i].AsDict().Set("content", jinja.NewString(m.Content))
 	}
-	vars := map[string]jinja.Value{
+	return map[string]jinja.Value{
 		"messages":              jinja.NewList(list),
 		"add_generation_prompt": jinja.NewBool(true),
 		"tools":                 jinja.None(),
 		"documents":             jinja.None(),
 	}
-	for role, token := range c.specialTokens {
-		vars[role] = jinja.NewString(token)
-	}
-	text, err := renderJinja(c.template, vars)
-	if err != nil {
-		return "", fmt.Errorf("the chat template in %s failed on these messages: %w", c.path, err)
-	}
-	return text, nil
 }

@@ -1,6 +1,7 @@
 package tokenizer_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,6 +65,36 @@ func TestWithChatTemplate(t *testing.T) {
 	}
 	_, err = tok.RenderChat(hello)
 	wantError(t, err, "has no chat template")
+}
+
+func TestWithChatVariables(t *testing.T) {
+	tok := load(t, files{
+		"tokenizer_config.json": `{"bos_token": "<s>"}`,
+		"chat_template.jinja": "{{ bos_token }}{% if enable_thinking is defined and enable_thinking is false %}<think></think>{% endif %}" +
+			"{% if x is not defined %}{% elif x is none %}none{% elif x is integer %}int {{ x }}{% else %}{{ x }}{% endif %}",
+	}.besideLlama(t))
+	with := func(text string) (*tokenizer.Tokenizer, error) {
+		var given map[string]json.RawMessage
+		must(t, json.Unmarshal([]byte(text), &given))
+		return tok.WithChatVariables(given)
+	}
+	for given, want := range map[string]string{
+		`null`: "<s>", `{"enable_thinking": false}`: "<s><think></think>", `{"enable_thinking": true}`: "<s>", `{"bos_token": "B"}`: "B",
+		`{"x": 1}`: "<s>int 1", `{"x": 1.5}`: "<s>1.5", `{"x": null}`: "<s>none", `{"x": "{{ 1 }}\u00e9"}`: "<s>{{ 1 }}é",
+	} {
+		other, err := with(given)
+		must(t, err)
+		if got, err := other.RenderChat(hello); got != want {
+			t.Errorf("%s gives %q, %v; want %q", given, got, err, want)
+		}
+	}
+	if got, err := tok.RenderChat(hello); got != "<s>" {
+		t.Errorf("the first tokenizer now gives %q, %v", got, err)
+	}
+	for given, want := range map[string]string{`{"x": [1]}`: `"x" is [1]`, `{"x": 1e999}`: "must be a string", `{"messages": 1}`: "messages is the chat's own"} {
+		_, err := with(given)
+		wantError(t, err, want)
+	}
 }
 
 func TestChatNeedsMessages(t *testing.T) {
