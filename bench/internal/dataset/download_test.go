@@ -81,10 +81,15 @@ func TestATraceIsDownloadedOnce(t *testing.T) {
 		"/traces/conversation_trace.jsonl":  []byte(trace),
 		"/arxiv-trace/mooncake_trace.jsonl": []byte("<html>Please sign in"),
 	})
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	r.fails("HF_HUB_OFFLINE forbids downloads", "--dataset-path")
+	t.Setenv("HF_HUB_OFFLINE", "0")
 	r.load(4)
+	t.Setenv("HF_HUB_OFFLINE", "1")
 	if r.load(4); calls.Load() != 1 {
 		t.Errorf("%d downloads, want 1", calls.Load())
 	}
+	t.Setenv("HF_HUB_OFFLINE", "0")
 	r.Mooncake.Workload = "toolagent"
 	r.fails("404 Not Found", "--dataset-path")
 	r.Mooncake.Workload = "mooncake"
