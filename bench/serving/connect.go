@@ -69,6 +69,7 @@ func (r *run) reach(ctx context.Context, url string) (err error) {
 	if r.server, err = r.client(url); err != nil {
 		return err
 	}
+	r.server.NoteKeys(r.ExtraBody)
 	return r.readInfo(ctx)
 }
 

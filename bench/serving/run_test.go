@@ -280,12 +280,14 @@ func TestKeysAreSentAndNeverKept(t *testing.T) {
 	t.Setenv("OPENAI_API_KEY", "hush-of-the-user")
 	onStage(t, "trt", func(s *stage) {
 		s.Headers, s.Details, s.PrintRequests, s.Flush, s.Profile = []string{"X-Key=hush-of-a-header"}, true, true, true, &Profile{}
+		s.ExtraBody = map[string]json.RawMessage{"api_key": []byte(`"hush-of-the-body"`), "tools": []byte(`[{"password": {"type": "string"}}]`)}
 		s.pages = map[string]string{"/server_info": `{"admin_api_key": "hush-of-the-server"}`, "/flush_cache": "", "/start_profile": "", "/stop_profile": ""}
 		s.serve(func(c call) {
 			said := fmt.Sprint(c.header["Authorization"], c.header["X-Key"], "hush-of-the-server")
 			c.send(1, `{%q: %q}`, c.prompt(), said)
 		})
 		s.has(s.bench(asks("text_output error other", 1), ""), `"completed": 1, "failed": 2`)
+		s.says(`{"password":{"type":"string"}}`)
 		line, err := os.ReadFile(s.OutputFile)
 		must(s.T, err)
 		if all := string(line) + s.out.String() + s.log.String(); strings.Contains(all, "hush") || !strings.Contains(s.log.String(), "[redacted]") {

@@ -91,16 +91,13 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
-// set adds a header whose value is a secret, and reports whether it is well formed.
+// set adds a header, and reports whether it is well formed.
 func (c *Client) set(name, value string) bool {
 	if !headerName.MatchString(name) || value == "" || strings.ContainsFunc(value, unicode.IsControl) {
 		return false
 	}
 	c.header.Set(name, value)
-	c.secrets.add(value)
-	if _, token, ok := strings.Cut(value, " "); ok {
-		c.secrets.add(strings.TrimSpace(token))
-	}
+	c.secrets.addHeader(name, value)
 	return true
 }
 

@@ -73,6 +73,17 @@ func TestCredentialsAreSentAndNeverShown(t *testing.T) {
 	}
 }
 
+func TestAShortHeaderIsASecretOnlyByItsName(t *testing.T) {
+	c, err := New("http://host", []string{"X-Debug=1", "X-Run=nightly-build 2", "X-Api-Key=abc", "Cookie=a=b", "X-Tenant=hush-and-long"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const plain = "127.0.0.1 Llama-3.2-1B "
+	if got := c.Redact(plain + "abc a=b hush-and-long"); got != plain+"[redacted] [redacted] [redacted]" {
+		t.Error(got)
+	}
+}
+
 func TestBadSettingsAreRefusedUnquoted(t *testing.T) {
 	for _, c := range [][]string{
 		{"hush:30000"}, {"ftp://me:hush@host"}, {"http://me:hush@host:port"}, {"http://host?key=hush"}, {"http://me:12/hush@host"},

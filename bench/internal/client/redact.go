@@ -31,7 +31,7 @@ func (s *secrets) add(secret string) {
 	s.known = append(s.known, secret, string(quoted[1:len(quoted)-1]), strings.ReplaceAll(secret, "/", `\/`), url.QueryEscape(secret))
 	var forms []string
 	for _, form := range s.known {
-		if wordLike.MatchString(form) { // so that X-Debug=1 does not eat the digits of 512
+		if wordLike.MatchString(form) { // so that the key 1 does not eat the digits of 512
 			forms = append(forms, `\b`+regexp.QuoteMeta(form)+`\b`)
 		} else {
 			forms = append(forms, regexp.QuoteMeta(strings.ToValidUTF8(form, "\uFFFD")))
@@ -39,6 +39,21 @@ func (s *secrets) add(secret string) {
 	}
 	s.pattern = regexp.MustCompile(strings.Join(forms, "|"))
 	s.pattern.Longest()
+}
+
+// shortestUnnamed is the length from which any header's value may be a key.
+const shortestUnnamed = 8
+
+var secretHeader = regexp.MustCompile(`(?i)auth|key|token|secret|pass|credential|cookie|session|signature`)
+
+// addHeader notes a value, and what follows its scheme. To hide the 1 of X-Debug=1 would only garble other text.
+func (s *secrets) addHeader(name, value string) {
+	_, token, _ := strings.Cut(value, " ")
+	for _, part := range []string{value, strings.TrimSpace(token)} {
+		if len(part) >= shortestUnnamed || secretHeader.MatchString(name) {
+			s.add(part)
+		}
+	}
 }
 
 var userInfo = regexp.MustCompile(`://[^/\s"]+@`)
@@ -58,6 +73,17 @@ var (
 	secretName = regexp.MustCompile(`(?i)(api|access|private|secret)[-_]?keys?$|(hf|hub|auth|access|api|admin|bearer|session|^)[-_]?token$|password|secret|credential|authorization`)
 	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(\s*:)?`)
 )
+
+// NoteKeys adds the credentials among the fields of a request to those that c redacts.
+// It looks no deeper, where the schema of a tool may well describe a password.
+func (c *Client) NoteKeys(fields map[string]json.RawMessage) {
+	for name, value := range fields {
+		var text string
+		if secretName.MatchString(name) && json.Unmarshal(value, &text) == nil {
+			c.secrets.add(text)
+		}
+	}
+}
 
 // redactJSON learns the secrets that a document names as such, and returns it
 // without any. All else stays as it is, in its order.
