@@ -128,6 +128,7 @@ func (f *serverBatchFlags) run(cmd *cobra.Command) (err error) {
 	f.noteIgnored()
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
+	outliveReader()
 	return serverbatch.Run(ctx, f.Options)
 }
 

@@ -37,6 +37,20 @@ func TestBenchServerLaunchesAServer(t *testing.T) {
 	u.run(0, "compare result.jsonl vllm.jsonl").prints("backend", "requested_cache_hit_rate")
 }
 
+func TestBenchServerSavesThoughNobodyReads(t *testing.T) {
+	u := newUser(t, "llama")
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer writer.Close()
+	must(t, reader.Close())
+	cmd := u.command(launching + "--port 0 --skip-warmup --output-len 2 --pydantic array.json")
+	cmd.Stdout, cmd.Stderr = writer, writer
+	must(t, cmd.Run())
+	if len(u.rows("result.jsonl")) != 1 || !strings.Contains(u.read("array.json"), `"input_len": 32`) {
+		t.Error("the case is not saved")
+	}
+}
+
 func TestBenchServerTakesNoOtherServerForItsOwn(t *testing.T) {
 	other := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%s was called", r.URL) }))
 	defer other.Close()

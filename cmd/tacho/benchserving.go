@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -148,8 +150,13 @@ func (f *servingFlags) run(ctx context.Context) error {
 	}
 	ctx, stop := interruptible(ctx)
 	defer stop()
+	outliveReader()
 	return serving.Run(ctx, f.Options)
 }
+
+// outliveReader keeps a broken pipe from ending the process. Ctrl-C also ends
+// a `| tee log`, and the next line printed must not cost the results their saving.
+func outliveReader() { signal.Ignore(syscall.SIGPIPE) }
 
 // settle judges the flags together, and completes the options.
 func (f *servingFlags) settle() error {

@@ -76,11 +76,14 @@ func TestBenchServingKeepsItsResultsOnInterrupt(t *testing.T) {
 			<-r.Context().Done()
 		}
 	}) + " --num-prompts 5 --max-concurrency 1 --warmup-requests 0 --output-file out.jsonl --strict-json")
+	tee, err := cmd.StdoutPipe()
+	must(t, err)
 	must(t, cmd.Start())
 	ended := make(chan error)
 	go func() { ended <- cmd.Wait() }()
 	select {
 	case <-third:
+		must(t, tee.Close()) // Ctrl-C ends the whole pipeline
 		must(t, cmd.Process.Signal(os.Interrupt))
 		<-ended
 	case <-ended:
