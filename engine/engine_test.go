@@ -121,7 +121,8 @@ func TestBuiltInShapesHaveTheirParameters(t *testing.T) {
 		"Llama-3.2-1B": 1235814400, "Llama-3.2-3B": 3212749824, "TinyLlama-1.1B": 1100048384, "SmolLM2-135M": 134515008,
 		"Mistral-7B-v0.1": 7241732096, "Mistral-7B-Instruct-v0.3": 7248023552, "Qwen2.5-0.5B": 494032768, "Qwen2.5-7B": 7615616512,
 		"Qwen3-0.6B": 596049920, "Qwen3-8B": 8190735360, "Qwen3-32B": 32762123264, "gpt2": 124439808,
-		"Mixtral-8x7B": 46702792704, "Qwen3-30B-A3B": 30532122624,
+		"gemma-3-1b-it": 999885952,
+		"Mixtral-8x7B":  46702792704, "Qwen3-30B-A3B": 30532122624,
 	}
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	t.Setenv("HF_HUB_CACHE", t.TempDir())

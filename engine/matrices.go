@@ -41,6 +41,8 @@ func (b *Budget) planWeights(c checkpoint.Config) error {
 		t, rows, cols := b.DType, 0, max(parts[0].Cols, 1)
 		if !slices.ContainsFunc(parts, func(p checkpoint.Tensor) bool { return !b.quantizes(q, p) }) {
 			t, compact = b.MatrixType, compact+1
+		} else if parts[0].PlusOne {
+			t = kernels.F32
 		}
 		for _, p := range parts {
 			b.types[p.Name], rows = t, rows+p.Rows

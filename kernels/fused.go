@@ -20,6 +20,20 @@ var matmulAdd = define("matmul_add(x[rows,k] @w[n,k] ?bias[n] residual[rows,n]) 
 	},
 })
 
+// NormAdd records y += n(x).
+func (b *Builder) NormAdd(y, x Tensor, n Norm) {
+	b.Record(normAdd, []Tensor{y, x, n.Weight, n.Bias, y}, n.Eps, n.center())
+}
+
+var normAdd = define("norm_add(x[rows,n] weight[n] ?bias[n] residual[rows,n]; eps center) y[rows,n]", Def{
+	parts: func(b *Builder, op Op) {
+		y, x, residual := op.Out[0], op.In[0], op.In[3]
+		normed := b.Temp(y.Shape[0], y.Shape[1])
+		b.Norm(normed, x, Norm{op.In[1], op.In[2], op.Attr[0], op.Attr[1] != 0})
+		b.Add(y, residual, normed)
+	},
+})
+
 // NormMatMul records y = n(x)·Wᵀ + bias.
 func (b *Builder) NormMatMul(y, x Tensor, n Norm, l Linear) {
 	b.Record(normMatmul, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center())

@@ -26,6 +26,20 @@ var add = define("add(a[rows,n] b[rows,n]) y[rows,n]", Def{
 	},
 })
 
+// Scale records y = factor·x.
+func (b *Builder) Scale(y, x Tensor, factor float64) { b.Record(scale, []Tensor{y, x}, factor) }
+
+var scale = define("scale(x[rows,n]; factor) y[rows,n]", Def{
+	reference: func(c call) {
+		y, x, factor := c.out[0], c.in[0], c.attr[0]
+		c.each(y.Shape[0], func(r int) {
+			row := x.row(r)
+			floats.Scale(factor, row)
+			y.setRow(row, r)
+		})
+	},
+})
+
 // Gather records y[r] = x[index[r]].
 func (b *Builder) Gather(y, x, index Tensor) { b.Record(gather, []Tensor{y, x, index}) }
 

@@ -5,7 +5,7 @@ usage: make_variations.py OUT_DIR
 
 import sys
 
-from make_fixtures import decoder, gpt2, llama3_rope, write_cases
+from make_fixtures import decoder, gemma3, gpt2, llama3_rope, write_cases
 
 
 def qwen3_moe(hidden, layers, experts, top, width, **more):
@@ -59,6 +59,19 @@ CASES = {
         gpt2(60, 3, 3, 397, n_inner=90, scale_attn_by_inverse_layer_idx=True, tie_word_embeddings=False),
         [{"scale_attn_by_inverse_layer_idx": False}],
         V5,
+    ),
+    "gemma3-linear-biased": (
+        gemma3(72, 100, 4, 3, 1, 401, head_dim=24, query_pre_attn_scalar=10, sliding_window=5, sliding_window_pattern=3,
+               rope_scaling={"rope_type": "linear", "factor": 8.0}, attention_bias=True),
+        [{"rope_scaling": None}, {"rope_local_base_freq": 100.0}, {"sliding_window_pattern": 2}],
+        {},
+    ),
+    "gemma3-types-untied": (
+        gemma3(48, 80, 3, 4, 2, 384, sliding_window=7, layer_types=["full_attention", *2 * ["sliding_attention"]],
+               rope_scaling={"rope_type": "linear", "factor": 4.0}, torch_dtype="float16")
+        | {"tie_word_embeddings": False, "rope_theta": 5e4, "rope_local_base_freq": 300.0},
+        [{"rope_scaling": None}, {"rope_theta": 1e6}, {"rope_local_base_freq": 1e4}],
+        V5 | {"shards": 2},
     ),
 }
 

@@ -19,7 +19,7 @@ func onSimulator(t *testing.T, fixture string, settings ...string) *user {
 }
 
 func TestCUDAMatchesTransformers(t *testing.T) {
-	for _, fixture := range []string{"llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2"} {
+	for _, fixture := range []string{"llama", "llama3", "mistral", "qwen2", "qwen3", "gemma3", "gpt2"} {
 		u := onSimulator(t, fixture)
 		for _, flags := range []string{
 			"", "--disable-cuda-graph", "--dtype float16 --cuda-graph-bs 8 --page-size 1", "--dtype float32", "--dtype float32 --disable-cuda-graph",

@@ -89,12 +89,15 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		f.log.warnf("%s", caveat)
 	}
 	c := m.Config
-	var ropeType, ropeTheta, window, quantization any
+	var ropeType, ropeTheta, localTheta, window, quantization any
 	if name := b.Quantization(); name != "" {
 		quantization = name
 	}
 	if c.Rope != nil {
 		ropeType, ropeTheta = c.Rope.Type, c.Rope.Theta
+	}
+	if c.LocalRope != nil {
+		localTheta = c.LocalRope.Theta
 	}
 	windowed := 0
 	for _, layer := range c.Layers {
@@ -117,6 +120,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		{"vocab_size", c.Vocab}, {"context_length", b.Context}, {"activation", c.Activation.String()}, {"norm_eps", c.NormEps},
 		{"tie_word_embeddings", c.Tied}, {"qkv_bias", c.QKVBias}, {"qk_norm", c.QKNorm},
 		{"sliding_window", window}, {"sliding_window_layers", windowed}, {"rope_type", ropeType}, {"rope_theta", ropeTheta},
+		{"rope_local_base_freq", localTheta},
 		{"dtype", b.DType.String()}, {"quantization", quantization}, {"kv_cache_dtype", b.KVDType.String()}, {"parameters", b.Parameters},
 		{"weight_bytes", byteCount(b.WeightBytes)}, {"kv_bytes_per_token", byteCount(b.KVBytesPerToken)},
 		{"fits", b.MaxTokens > 0}, {"max_total_num_tokens", b.MaxTokens},

@@ -28,6 +28,7 @@ typedef struct { Tensor y, x, w, bias; } MatmulArgs;
 typedef struct { Tensor y, x, w, bias, residual; } MatmulAddArgs;
 typedef struct { Tensor y, x, weight, bias; double eps, center; } NormArgs;
 typedef struct { Tensor y, x, w, chosen, norm_weight; double eps, activation; } NormExpertsActArgs;
+typedef struct { Tensor y, x, weight, bias, residual; double eps, center; } NormAddArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center; } NormMatmulArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center, activation; } NormMatmulActArgs;
 typedef struct { Tensor q, k_cache, v_cache, x, w, bias, norm_weight, norm_bias, q_norm, k_norm, angles, slots; double eps, center, head_eps; } NormQkvRopeArgs;
@@ -37,5 +38,6 @@ typedef struct { Tensor angles, positions, freqs; double scale; } RopeAnglesArgs
 typedef struct { Tensor q, k_cache, v_cache, qkv, q_norm, k_norm, angles, slots; double head_eps; } RopeKvWriteArgs;
 typedef struct { Tensor chosen, shares, logits, draws; double normalize, skewed, salt; } RouteArgs;
 typedef struct { Tensor tokens, logits, temperature, top_k, top_p, min_p, draw; } SampleArgs;
+typedef struct { Tensor y, x; double factor; } ScaleArgs;
 typedef struct { Tensor log_probs, top_ids, top_log_probs, logits, tokens; } ScoreArgs;
 // clang-format on

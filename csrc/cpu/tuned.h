@@ -8,6 +8,7 @@
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
 #include "tuned_combine.h"
+#include "tuned_norm_add.h"
 #include "tuned_rope_kv_write.h"
 #include "tuned_sample.h"
 #include "tuned_score.h"

@@ -15,7 +15,8 @@
 //: ops     matmul matmul_add norm_matmul norm_matmul_act norm_qkv_rope
 //: rank    50
 //: needs   rows <= 4                                                  "at most 4 rows"
-//: needs   bits(w) == 16 && same(w, x, bias, residual, norm_weight)   "16-bit inputs of one type"
+//: needs   bits(w) == 16 && same(w, x, bias, residual)                "16-bit inputs of one type"
+//: needs   same(x, norm_weight) || bits(norm_weight) == 32            "a norm's weight of that type or of float32"
 //: needs   k % 8 == 0 && aligned(x, w, norm_weight)                   "rows aligned to 16 bytes"
 //: needs   !has(center) && !has(norm_bias)                            "an RMS norm"
 //: needs   !has(q_norm) && !has(k_norm) && dim % 2 == 0               "an even head size, and no QK norm"
@@ -23,7 +24,7 @@
 //: let     cols = pick(rows == 1 && k > 2048, 2, 4)
 //: launch  gemv_{op}_{type(w)}_{height}x{cols}  grid(ceil(n, cols))  block(128)  shared(4 * 4 * height * (cols + 1))
 #include "linear.cuh"
-#include "reduce.cuh"
+#include "norm.cuh"
 
 constexpr int THREADS = 128, WARPS = THREADS / 32;
 
@@ -34,7 +35,7 @@ struct Stream {
   const Args &a;
   const int depth;
   const T *w[COLS];
-  uint4 weights[STEPS][COLS], gains[STEPS], x[STEPS][ROWS];  // zero past the end
+  uint4 weights[STEPS][COLS], gains[STEPS], x[STEPS][ROWS];  // weights and x are zero past the end
   float sums[ROWS][COLS + 1] = {};                           // the last of a row is that of its squares
 
   DEVICE Stream(const Args &a, int first_pair) : a(a), depth(a.x.shape[1]) {
@@ -48,7 +49,7 @@ struct Stream {
   DEVICE void load_weights(int from, int s) {
     const int k = from + s * STEP;
     UNROLL for (int c = 0; c < COLS; c++) weights[s][c] = k < depth ? ptx::load_streaming(w[c] + k) : uint4{};
-    if constexpr (HAS_NORM<Args>) gains[s] = load_or_zero(data<T>(a.norm_weight), k);
+    if constexpr (HAS_NORM<Args>) gains[s] = Gains(a.norm_weight).head(min(k, depth - 8));
   }
 
   DEVICE void load_inputs(int from, int s) {
@@ -60,11 +61,13 @@ struct Stream {
     return k < depth ? *reinterpret_cast<const uint4 *>(row + k) : uint4{};
   }
 
-  DEVICE void multiply(int s) {
+  DEVICE void multiply(int from, int s) {
+    Eight<T> gain;
+    if constexpr (HAS_NORM<Args>)
+      gain = Gains(a.norm_weight).eight<T>(min(from + s * STEP, depth - 8), gains[s]);
     UNROLL for (int r = 0; r < ROWS; r++) {
       Eight<T> input(x[s][r]);
       if constexpr (HAS_NORM<Args>) {
-        Eight<T> gain(gains[s]);
         UNROLL for (int i = 0; i < 8; i++) sums[r][COLS] += input.v[i] * input.v[i], input.v[i] *= gain.v[i];
       }
       UNROLL for (int c = 0; c < COLS; c++) {
@@ -86,9 +89,10 @@ DEVICE void gemv(const Args &a) {
   UNROLL for (int s = 0; s < S::STEPS; s++) stream.load_inputs(mine, s);
 
   // Each step's registers are refilled as soon as they are used.
-  ROLLED for (int next = S::ROUND; next < stream.depth; next += S::ROUND) {
+  int next = S::ROUND;
+  ROLLED for (; next < stream.depth; next += S::ROUND) {
     UNROLL for (int s = 0; s < S::STEPS; s++) {
-      stream.multiply(s);
+      stream.multiply(next - S::ROUND + mine, s);
       stream.load_weights(next + mine, s);
       stream.load_inputs(next + mine, s);
     }
@@ -99,7 +103,7 @@ DEVICE void gemv(const Args &a) {
   const bool ends = row < a.x.shape[0] && first_pair + i < pair_count(a);
   Ending<T, Args> ending;
   if (ends) ending = {a, row, first_pair + i};
-  UNROLL for (int s = 0; s < S::STEPS; s++) stream.multiply(s);
+  UNROLL for (int s = 0; s < S::STEPS; s++) stream.multiply(next - S::ROUND + mine, s);
 
   auto *of_warp = shared<float[ROWS][COLS + 1]>();
   UNROLL for (int r = 0; r < ROWS; r++) {

@@ -15,7 +15,8 @@
 //: ops      matmul matmul_add norm_matmul norm_matmul_act norm_qkv_rope
 //: rank     40
 //: needs    rows <= 64                                                            "at most 64 rows"
-//: needs    bits(w) == 16 && same(w, x, bias, residual, norm_weight, norm_bias)   "16-bit inputs of one type"
+//: needs    bits(w) == 16 && same(w, x, bias, residual, norm_bias)                "16-bit inputs of one type"
+//: needs    same(x, norm_weight) || bits(norm_weight) == 32                       "a norm's weight of that type or of float32"
 //: needs    k % 8 == 0 && aligned(x, w, norm_weight, norm_bias)                   "rows aligned to 16 bytes"
 //: needs    !has(q_norm) && !has(k_norm) && dim % 2 == 0                          "an even head size, and no QK norm"
 //: let      height = pick(rows <= 16, 16, pick(rows <= 32, 32, 64))
@@ -33,8 +34,8 @@ DEVICE void norm_to_scratch(const Params<Args> &p) {
   const Args &a = p.args;
   await_inputs();
   norm_row(reinterpret_cast<T *>(p.scratch) + blockIdx.x * a.x.shape[1],
-           data<T>(a.x) + row_at(a.x, blockIdx.x), data<T>(a.norm_weight), data<T>(a.norm_bias), a.x.shape[1],
-           a.eps, a.center);
+           data<T>(a.x) + row_at(a.x, blockIdx.x), a.norm_weight, data<T>(a.norm_bias), a.x.shape[1], a.eps,
+           a.center);
 }
 
 template <class T, int ROWS, class Args>

@@ -13,10 +13,11 @@
 //: ops     rope_kv_write
 //: rank    30
 //: needs   dim >= 16 && 512 % dim == 0                                        "a head size that is a power of two from 16 to 512"
-//: needs   bits(q) == 16 && same(q, qkv, k_cache, v_cache, q_norm, k_norm)    "16-bit operands of one type"
+//: needs   bits(q) == 16 && same(q, qkv, k_cache, v_cache)                    "16-bit operands of one type"
+//: needs   same(q_norm, k_norm) && (same(q, q_norm, k_norm) || bits(q_norm) == 32)  "norms of that type or of float32"
 //: needs   aligned(q, qkv, k_cache, v_cache, q_norm, k_norm, angles)          "heads aligned to 16 bytes"
 //: launch  vector_rope_kv_write_{type(q)}  grid(rows, ceil(all_heads * dim / 16, 128))  block(128)
-#include "kernel.cuh"
+#include "norm.cuh"
 
 template <class T>
 DEVICE void rope_kv_write(const RopeKvWriteArgs &a) {
@@ -33,9 +34,9 @@ DEVICE void rope_kv_write(const RopeKvWriteArgs &a) {
   for (int step = lanes / 2; step > 0; step /= 2) squares += __shfl_xor_sync(ALL_LANES, squares, step);
   if (spare) return;
 
-  if (const T *gain = is_q ? data<T>(a.q_norm) : data<T>(a.k_norm); gain && !is_v) {
+  if (const Gains gain = is_q ? Gains(a.q_norm) : Gains(a.k_norm); gain.data && !is_v) {
     const float scale = rsqrtf(squares / (2 * half) + float(a.head_eps));
-    Eight<T> gain_lo(gain + col), gain_hi(gain + half + col);
+    Eight<T> gain_lo = gain.eight<T>(col), gain_hi = gain.eight<T>(half + col);
     UNROLL for (int i = 0; i < 8; i++) lo.v[i] *= scale * gain_lo.v[i], hi.v[i] *= scale * gain_hi.v[i];
   }
   if (a.angles.data && !is_v) {

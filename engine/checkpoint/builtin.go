@@ -51,6 +51,7 @@ var shapes = []shape{
 	{"Qwen/Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 151936, 40960, 1e6, nil},
 	{"Qwen/Qwen3-32B", "qwen3", 64, 5120, 25600, 64, 8, 151936, 40960, 1e6, nil},
 	{"Qwen/Qwen3-30B-A3B", "qwen3_moe", 48, 2048, 6144, 32, 4, 151936, 40960, 1e6, map[string]any{"head_dim": 128.0, "norm_topk_prob": true}},
+	{"google/gemma-3-1b-it", "gemma3_text", 26, 1152, 6912, 4, 1, 262144, 32768, 1e6, map[string]any{"sliding_window": 512.0, "rms_norm_eps": 1e-6}},
 	{"openai-community/gpt2 gpt2", "gpt2", 12, 768, 3072, 12, 12, 50257, 1024, 0, map[string]any{"torch_dtype": "float32"}},
 }
 

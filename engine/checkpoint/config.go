@@ -27,6 +27,7 @@ type Config struct {
 	QKVBias, OutBias, MLPBias bool
 	QKNorm                    bool
 	Rope                      *Rope // nil if positions are learned
+	LocalRope                 *Rope // of the layers with a window, if they have their own
 	EOS                       []int32
 
 	Experts *Experts // nil if no layer has any
@@ -57,9 +58,10 @@ var architectures = map[string]architecture{
 		c.readQwen(s, 128)
 		c.QKVBias, c.OutBias, c.QKNorm = s.flag("attention_bias", false), s.flag("attention_bias", false), true
 	}},
-	"mixtral":   {"MixtralForCausalLM", readMixtral},
-	"qwen3_moe": {"Qwen3MoeForCausalLM", readQwen3MoE},
-	"gpt2":      {"GPT2LMHeadModel", func(s settings, c *Config) { c.readGPT2(s) }},
+	"mixtral":     {"MixtralForCausalLM", readMixtral},
+	"qwen3_moe":   {"Qwen3MoeForCausalLM", readQwen3MoE},
+	"gemma3_text": {"Gemma3ForCausalLM", func(s settings, c *Config) { c.readGemma3(s) }},
+	"gpt2":        {"GPT2LMHeadModel", func(s settings, c *Config) { c.readGPT2(s) }},
 }
 
 func readConfig(s settings) (Config, error) {
@@ -91,6 +93,9 @@ func architectureOf(s settings) string {
 	}
 	if name == "" && class == "" {
 		s.fail("it has neither model_type nor architectures, so it is not the config of a transformers model")
+	}
+	if s.has("vision_config") {
+		s.fail("tacho lacks the architecture %s (model_type %q), which has a vision tower; it runs models of text alone: %s", cmp.Or(class, name), name, keysOf(architectures))
 	}
 	if a, ok := architectures[name]; ok {
 		s.fail("tacho lacks the architecture %s for model_type %q; it has %s", class, name, a.class)
@@ -141,16 +146,24 @@ func (c *Config) readSizes(s settings, defaults Config, layers int) {
 func (c *Config) readDecoder(s settings, defaults Config) {
 	defaults.Dim, defaults.Heads = 4096, 32
 	c.readSizes(s, defaults, 32)
-	if defaults.KVHeads == 0 || s.null("num_key_value_heads") {
-		defaults.KVHeads = c.Heads
+	c.readKVHeads(s, defaults.KVHeads)
+	c.NormEps = s.number("rms_norm_eps", 1e-6)
+	c.Activation = pick(s, "hidden_act", "silu", activations)
+	if s.has(localScaling) {
+		s.fail("rope_parameters has settings for each layer type, but model_type %q has one rope for all layers", c.Architecture)
 	}
-	c.KVHeads = s.size("num_key_value_heads", defaults.KVHeads)
+	c.readRope(s, "rope_scaling", s.positive("rope_theta", 10000))
+}
+
+// readKVHeads takes a default of zero to mean one for each query head.
+func (c *Config) readKVHeads(s settings, fallback int) {
+	if fallback == 0 || s.null("num_key_value_heads") {
+		fallback = c.Heads
+	}
+	c.KVHeads = s.size("num_key_value_heads", fallback)
 	if c.Heads%c.KVHeads != 0 {
 		s.fail("num_attention_heads %d is not a multiple of num_key_value_heads %d", c.Heads, c.KVHeads)
 	}
-	c.NormEps = s.number("rms_norm_eps", 1e-6)
-	c.Activation = pick(s, "hidden_act", "silu", activations)
-	c.readRope(s)
 }
 
 func (c *Config) readQwen(s settings, headDim int) {

@@ -34,6 +34,9 @@ func describe(c checkpoint.Config) string {
 	if e := c.Experts; e != nil {
 		text += fmt.Sprintf("experts=%d/%d/%d/%v sparse=%s ", e.Count, e.Top, e.FFNDim, e.Normalize, strings.ReplaceAll(fmt.Sprint(e.Layers), " ", ","))
 	}
+	if c.LocalRope != nil {
+		text += fmt.Sprintf("local=%s/%.0f scale=%g ", c.LocalRope.Type, c.LocalRope.Theta, c.Layers[0].Scale)
+	}
 	return text
 }
 
@@ -41,6 +44,8 @@ func TestSpellingsAndDefaults(t *testing.T) {
 	const (
 		llama  = `"model_type": "llama", `
 		qwen   = `"model_type": "qwen2", "num_hidden_layers": 3, `
+		gemma  = `"model_type": "gemma3_text", "num_hidden_layers": 7, "sliding_window": 9, `
+		byType = `"rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 300}, "sliding_attention": {"rope_theta": 20}}`
 		scaled = `"rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 500000}`
 		types  = `"use_sliding_window": true, "layer_types": ["sliding_attention", "full_attention", "full_attention"]`
 	)
@@ -63,9 +68,15 @@ func TestSpellingsAndDefaults(t *testing.T) {
 		{qwen + `"sliding_window": 16, "use_sliding_window": false, "max_window_layers": 0`, "", "windows=0,0,0"},
 		{qwen + `"sliding_window": 16, "use_sliding_window": true, "max_window_layers": 1`, "", "windows=0,16,16"},
 		{qwen + types, "", "windows=4096,0,0"},
+		{`"architectures": ["Gemma3TextModel"]`, "", "layers=26 dim=2304 heads=8/4/256 tied=true eos=[1] rope=default/1000000 local=default/10000 scale=0.0625"},
+		{gemma + `"query_pre_attn_scalar": 16, "hidden_act": "mish", "final_logit_softcapping": null`, "", "windows=9,9,9,9,9,0,9 scale=0.25"},
+		{gemma + `"sliding_window_pattern": 3, "rope_scaling": {"rope_type": "linear", "factor": 8}`, "", "windows=9,9,0,9,9,0,9 rope=linear/1000000 local=default/10000"},
+		{gemma + byType, "", "rope=linear/300 local=default/20"},
 
 		// An override takes effect whichever way it and the file are spelled.
 		{qwen + types, `{"num_hidden_layers": 4}`, "windows=4096,0,0,4096"},
+		{gemma + byType, `{"rope_local_base_freq": 7, "rope_scaling": null}`, "rope=default/300 local=default/7"},
+		{gemma + `"rope_theta": 5, "rope_local_base_freq": 6`, `{` + byType + `}`, "rope=linear/300 local=default/20"},
 		{llama + scaled, `{"rope_theta": 7}`, "rope=linear/7"},
 		{llama + scaled, `{"rope_scaling": null}`, "rope=default/500000"},
 		{llama + `"rope_theta": 9, "torch_dtype": "float16"`, `{` + scaled + `, "dtype": "bfloat16"}`, "rope=linear/500000 bfloat16"},
@@ -112,6 +123,14 @@ func TestFaultyConfigsAreRefusedWithTheReason(t *testing.T) {
 		`{"model_type": "mixtral", "num_local_experts": 1}`:            "only 1 experts",
 		`{"model_type": "gpt2", "n_embd": 100}`:                        "n_embd 100 is not a multiple of n_head 12",
 		`{"model_type": "qwen2", "layer_types": ["full_attention"]}`:   "layer_types has 1 entries",
+
+		llama(`"rope_parameters": {"sliding_attention": {}}`):                "one rope for all layers",
+		`{"model_type": "gemma2"}`:                                           "lacks the architecture gemma2",
+		`{"model_type": "gemma3", "vision_config": {}}`:                      "vision tower",
+		`{"model_type": "gemma3_text", "attn_logit_softcapping": 50}`:        "attn_logit_softcapping is 50",
+		`{"model_type": "gemma3_text", "final_logit_softcapping": 30}`:       "lacks soft-capping",
+		`{"model_type": "gemma3_text", "use_bidirectional_attention": true}`: "only causal",
+		`{"model_type": "gemma3_text", "sliding_window": null}`:              "sliding_window is null",
 	} {
 		if _, err := open(t, config, ""); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.json") {
 			t.Errorf("%s: got %v, want %q", config, err, want)

@@ -16,9 +16,9 @@ type Rope struct {
 // readRope works out the frequencies in float32, step for step as transformers
 // does: at position 100,000 their last bit is worth 0.006 radians. The explicit
 // conversions also keep Go from fusing a multiply with an add.
-func (c *Config) readRope(s settings) {
-	p := s.object("rope_scaling")
-	r := &Rope{Type: p.text("rope_type", p.text("type", "default")), Theta: s.positive("rope_theta", 10000), Scale: 1}
+func (c *Config) readRope(s settings, scaling string, theta float64) {
+	p := s.object(scaling)
+	r := &Rope{Type: p.text("rope_type", p.text("type", "default")), Theta: theta, Scale: 1}
 	c.Rope = r
 	if partial := p.number("partial_rotary_factor", s.number("partial_rotary_factor", 1)); partial != 1 {
 		s.fail("partial_rotary_factor is %g, but tacho rotates whole heads only", partial)

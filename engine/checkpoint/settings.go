@@ -146,6 +146,23 @@ func isEmpty(v any) bool {
 	return v == nil || ok && len(object) == 0
 }
 
+// localScaling is the key under which splitRopes puts what has none in transformers 4.
+const localScaling = "rope_parameters.sliding_attention"
+
+// splitRopes takes apart rope_parameters if it is by layer type, and leaves there those of the full layers.
+func splitRopes(config map[string]any) {
+	byType, _ := config["rope_parameters"].(map[string]any)
+	if local := byType["sliding_attention"]; local != nil {
+		config[localScaling], config["rope_parameters"] = local, nil
+		if rope, ok := local.(map[string]any); ok && rope["rope_theta"] != nil {
+			config["rope_local_base_freq"] = rope["rope_theta"]
+		}
+	}
+	if full := byType["full_attention"]; full != nil {
+		config["rope_parameters"] = full
+	}
+}
+
 // respell returns a config with one spelling for each setting, so that an
 // override in either spelling replaces a value in the other.
 func respell(config map[string]any) map[string]any {
@@ -156,6 +173,7 @@ func respell(config map[string]any) map[string]any {
 		}
 		delete(config, other)
 	}
+	splitRopes(config)
 	if v, ok := config["rope_parameters"]; ok && isEmpty(config["rope_scaling"]) {
 		config["rope_scaling"] = v
 	}

@@ -26,6 +26,7 @@ type Tensor struct {
 	Transposed bool // the file has it as [Cols, Rows]
 	Table      bool // its rows are only looked up, never multiplied
 	Router     bool // it chooses experts, and so is never quantised
+	PlusOne    bool // it is a vector of one plus what the file has, in float32 so that the sum keeps its bits
 }
 
 // Len returns the number of elements.
@@ -173,6 +174,9 @@ func (c *Checkpoint) match(w *Weights, needed []Tensor, stored unread) error {
 		if err != nil {
 			return fmt.Errorf("%s %w", c.Folder, err)
 		}
+		if want.PlusOne {
+			b = plusOne(b)
+		}
 		if w.blocks[want.Name] = b; b.Scales != nil {
 			w.Quantization.stored[want.Name] = b
 		}
@@ -189,6 +193,16 @@ func (c *Checkpoint) match(w *Weights, needed []Tensor, stored unread) error {
 		}
 	}
 	return nil
+}
+
+func plusOne(vector kernels.Block) kernels.Block {
+	values, data := make([]float32, vector.Rows), make([]byte, vector.Rows*kernels.F32.Size())
+	kernels.Decode(values, vector.Type, vector.Data)
+	for i := range values {
+		values[i]++
+	}
+	kernels.Encode(data, kernels.F32, values)
+	return kernels.Block{Rows: vector.Rows, Data: data, Type: kernels.F32}
 }
 
 // contradicts reports whether an unused tensor shows that the config is another

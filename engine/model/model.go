@@ -27,6 +27,8 @@ func New(c checkpoint.Config, load Loader) Model {
 	switch w := (binder{load}); c.Architecture {
 	case "gpt2":
 		return newGPT2(c, w)
+	case "gemma3_text":
+		return newGemma3(c, w)
 	case "mixtral":
 		return newMixtral(c, w)
 	case "qwen3_moe":

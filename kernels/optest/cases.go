@@ -13,6 +13,7 @@ import (
 // last, which is where a check with time for only one looks first.
 func Cases() []Case {
 	var all caseList
+	all.wideGains()
 	all.rowOps()
 	all.linearOps()
 	all.rotationOps()
@@ -55,14 +56,33 @@ func (f *Fixture) linear(n, k int, bias bool) kernels.Linear {
 	return l
 }
 
+// wideGains are norms whose weights are float32 whatever the other types, as Gemma's are.
+func (l *caseList) wideGains() {
+	gains := func(f *Fixture, n int) kernels.Tensor { return f.Floats(f.normal(1, 0.3, n), n) }
+	for _, s := range []struct{ rows, n int }{{1, 4104}, {3, 1152}, {9, 80}} {
+		norm := func(f *Fixture) kernels.Norm { return kernels.Norm{Weight: gains(f, s.n), Eps: 0.01} }
+		l.add("norm_add/wide", s, func(f *Fixture) { f.NormAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.n), norm(f)) })
+		l.add("norm_matmul/wide", s, func(f *Fixture) {
+			f.NormMatMul(f.Output(s.rows, 6), f.Normal(s.rows, s.n), norm(f), f.linear(6, s.n, false))
+		})
+	}
+	l.add("rope_kv_write", "wide", func(f *Fixture) {
+		kv, in := f.EmptyPages([]kernels.Extent{{New: 3}}, 2, 1, 64)
+		f.RopeKVWrite(f.Output(3, 2, 64), kv, f.Normal(3, 4, 64), kernels.Rotation{QNorm: gains(f, 64), KNorm: gains(f, 64), Eps: 0.02}, in.Slots)
+	})
+}
+
 func (l *caseList) rowOps() {
 	for _, s := range []struct{ rows, n int }{{1, 1}, {3, 67}, {18, 256}} {
 		index := func(f *Fixture) kernels.Tensor { return f.Ints(append(f.rng.Perm(36)[:s.rows-1], 36)...) }
 		l.add("copy", s, func(f *Fixture) { f.Copy(f.strided(s.rows, s.n), f.Normal(s.rows, s.n)) })
 		l.add("add", s, func(f *Fixture) { f.Add(f.strided(s.rows, s.n), f.Normal(s.rows, s.n), f.Normal(s.rows, s.n)) })
+		l.add("scale", s, func(f *Fixture) { f.Scale(f.strided(s.rows, s.n), f.Normal(s.rows, s.n), 33.9) })
 		l.add("gather", s, func(f *Fixture) { f.Gather(f.strided(s.rows, s.n), f.Normal(37, s.n), index(f)) })
 		l.add("embed", s, func(f *Fixture) { f.Embed(f.strided(s.rows, s.n), f.Matrix(37, s.n), index(f)) })
 		l.add("norm/layer", s, func(f *Fixture) { f.Norm(f.strided(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, true)) })
+		l.add("norm_add/layer", s, func(f *Fixture) { f.NormAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, true)) })
+		l.add("norm_add", s, func(f *Fixture) { f.NormAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, false)) })
 		l.add("norm/heads", s, func(f *Fixture) {
 			f.Norm(f.Output(s.rows, 3, s.n), f.Normal(s.rows, 5, s.n).Slice(1, 1, 3), f.norm(s.n, false))
 		})
