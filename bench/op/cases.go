@@ -12,7 +12,7 @@ import (
 )
 
 // CheckVariants runs the variants that `which` picks on their ops' awkward cases,
-// with weights and caches of type t. It returns how many runs passed; a variant
+// with weights and caches of type t, or caches alone if it is an 8-bit float. It returns how many runs passed; a variant
 // does not run on a case that it does not fit. The error names the first failure.
 func CheckVariants(dev kernels.Device, t kernels.DType, which func(op, variant string) bool) (ran int, err error) {
 	err = runCases(dev, t, optest.Cases(), which, func(c optest.Case, r optest.Result) error {
@@ -32,6 +32,9 @@ func runCases(dev kernels.Device, t kernels.DType, cases []optest.Case, which fu
 	checker := optest.Checker{
 		Device: dev, DType: t, Options: kernels.Options{Poison: true},
 		Only: func(op kernels.Op, variant string) bool { return which(op.Def.Name, variant) },
+	}
+	if t == kernels.E4M3 || t == kernels.E5M2 {
+		checker.DType, checker.KVDType = kernels.BF16, t
 	}
 	var unpicked []string // an op has the same variants in all its cases
 	for _, c := range cases {

@@ -45,7 +45,7 @@ func TestFlagsAreHonouredRefusedOrNoted(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--quantization awq": `"awq" for "--quantization"`, "--tp 2": "--tp-size 2", "--dp 2": "--dp-size 2", "--pp-size 2": "--pp-size 2",
 		"--speculative-algorithm EAGLE": "speculative", "--lora-paths a=b": "LoRA", "--profile --profile-act CUDA_PROFILER": "make cuda", "--profile-act MEM": `"MEM"`, "--cpu-offload-gb 4": "--cpu-offload-gb 4",
-		"--load-format gguf": `"gguf"`, "--kv-cache-dtype fp8_e4m3": `"fp8_e4m3"`, "--device xpu": `"xpu"`, "--dtype int8": `"int8"`,
+		"--load-format gguf": `"gguf"`, "--kv-cache-dtype fp4_e2m1": `"fp4_e2m1"`, "--device xpu": `"xpu"`, "--dtype int8": `"int8"`,
 		"--batch-size 1 0": "--batch-size", "--input-len -4": "--input-len", "--output-len 0": "--output-len", "--page-size 0": "--page-size",
 		"--threads 0": "--threads", "--repeat 0": "--repeat", "--cut-len -1": "--cut-len", "--max-total-tokens 0": "--max-total-tokens",
 		"--mem-frac NaN": "--mem-fraction-static", "--json-model [1]": "JSON object", "--kernel gemm=x": "matmul", "--base-gpu-id x": "--base-gpu-id",

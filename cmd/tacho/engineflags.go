@@ -39,6 +39,7 @@ type engineFlags struct {
 var dtypes = map[string]kernels.DType{
 	"half": kernels.F16, "float16": kernels.F16, "bfloat16": kernels.BF16, "bf16": kernels.BF16,
 	"float": kernels.F32, "float32": kernels.F32,
+	"fp8_e4m3": kernels.E4M3, "fp8_e5m2": kernels.E5M2, // of the KV cache alone
 }
 
 func addEngineFlags(flags *pflag.FlagSet) *engineFlags { return newEngineFlags(flags, false) }
@@ -59,7 +60,7 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(atLeast(&o.Context, 1), "context-length", "the longest sequence (default: the model's)")
 	set.Var(choice(&f.dtype, typeNames...), "dtype", "of weights: float16, bfloat16 or float32; auto keeps bfloat16, and runs others as float16")
 	set.Var(choice(&f.quantization, quantizationNames()...), "quantization", "fp8, mxfp4, modelopt_fp4 or w8a8_int8 quantises the weights as they are loaded; a quantised checkpoint needs no flag")
-	set.Var(choice(&f.kvDType, typeNames...), "kv-cache-dtype", "of keys and values; auto follows --dtype")
+	set.Var(choice(&f.kvDType, append(typeNames, "fp8_e4m3", "fp8_e5m2")...), "kv-cache-dtype", "of keys and values: those of --dtype, fp8_e4m3 or fp8_e5m2; auto follows --dtype")
 	set.Var(choice(&f.device, "cpu", "ref", "cuda"), "device", "cuda, cpu, or ref for the float64 reference (default: cuda if there is a GPU, else cpu)")
 	set.Var(fraction(&o.MemFraction), "mem-fraction-static", "share of the available memory for weights and KV cache")
 	set.Var(atLeast(&o.MaxTokens, 1), "max-total-tokens", "cap on the tokens in the KV cache")

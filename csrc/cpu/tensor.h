@@ -31,10 +31,51 @@ INLINE uint16_t to_bf16(float x) {
   return isnan(x) ? 0x7fc0 : (to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1)) >> 16;
 }
 
+// An e4m3 in the bits of a float16 is this much too small.
+#define E4M3_FACTOR 0x1p8f
+
+INLINE float finite_e4m3(uint8_t code) {
+  return from_f16((code & 0x80) << 8 | (code & 0x7f) << 7) * E4M3_FACTOR;
+}
+
+// The types of one byte that a KV cache may have.
+INLINE bool is_float8(int64_t type) { return type == E4M3 || type == E5M2; }
+
+typedef struct {
+  int digits, least;  // of the mantissa, and float32's exponent for the smallest normal number
+  float largest;
+  float unit;  // in the bits of a float16 a code is this much too small
+  int infinity;
+} Float8;
+
+enum { FLOAT8_NAN = 0x7f };
+
+INLINE Float8 float8_of(int64_t type) {
+  return type == E4M3 ? (Float8){3, 127 - 6, 448, E4M3_FACTOR, FLOAT8_NAN}
+                      : (Float8){2, 127 - 14, 57344, 1, 0x7c};
+}
+
+static __attribute__((noinline, unused)) float from_float8(int64_t type, uint8_t code) {
+  if (type == E5M2) return from_f16(code << 8);
+  return (code & 0x7f) == FLOAT8_NAN ? NAN : finite_e4m3(code);
+}
+
+// Finite values saturate, as in kernels.Encode.
+static __attribute__((noinline, unused)) uint8_t to_float8(int64_t type, float x) {
+  const Float8 f = float8_of(type);
+  uint32_t sign = to_bits(x) >> 31 << 7;
+  if (!isfinite(x)) return sign | (isnan(x) ? FLOAT8_NAN : f.infinity);
+  float size = fabsf(x) < f.largest ? fabsf(x) : f.largest;
+  uint32_t exponent = max(to_bits(size) >> 23, f.least);
+  uint32_t shift = (exponent + 23 - f.digits) << 23;  // a float whose last place is the result's
+  return sign | (((exponent - f.least) << f.digits) + to_bits(size + from_bits(shift)) - shift);
+}
+
 INLINE int64_t size_of(int64_t type) { return type >= I8 ? 1 : type == F16 || type == BF16 ? 2 : 4; }
 
 INLINE float get(const Tensor *t, int64_t i) {
   if (t->type == F32) return ((const float *)t->data)[i];
+  if (is_float8(t->type)) return from_float8(t->type, ((const uint8_t *)t->data)[i]);
   uint16_t h = ((const uint16_t *)t->data)[i];
   return t->type == F16 ? from_f16(h) : from_bits((uint32_t)h << 16);
 }
@@ -42,6 +83,8 @@ INLINE float get(const Tensor *t, int64_t i) {
 INLINE void put(const Tensor *t, int64_t i, float x) {
   if (t->type == F32)
     ((float *)t->data)[i] = x;
+  else if (is_float8(t->type))
+    ((uint8_t *)t->data)[i] = to_float8(t->type, x);
   else
     ((uint16_t *)t->data)[i] = t->type == F16 ? to_f16(x) : to_bf16(x);
 }
@@ -129,13 +172,6 @@ INLINE int64_t block_scale_at(int64_t type, int64_t lane, uint64_t k) {
 
 // The magnitudes of e2m1, whose fourth bit is the sign.
 #define E2M1_VALUES 0, 0.5f, 1, 1.5f, 2, 3, 4, 6
-
-// An e4m3 in the bits of a float16 is this much too small.
-#define E4M3_FACTOR 0x1p8f
-
-INLINE float finite_e4m3(uint8_t code) {
-  return from_f16((code & 0x80) << 8 | (code & 0x7f) << 7) * E4M3_FACTOR;
-}
 
 INLINE float scaled_weight(int64_t type, const uint8_t *panel, int64_t lane, int64_t k) {
   static const float magnitudes[] = {E2M1_VALUES};

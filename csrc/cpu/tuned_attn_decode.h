@@ -57,8 +57,15 @@ INLINE const char *span_of(int type, Tile t, int key, int64_t d) {
   return head + t.at[key] * size_of(type);
 }
 
+// What load_span's elements are short of, which the queries and the results make up for.
+INLINE float span_unit(int64_t type) { return is_float8(type) ? float8_of(type).unit : 1; }
+
 // Of bfloat16 it gives the even elements and the odd, which takes only a shift and a mask.
 INLINE void load_span(int type, vec halves[2], const char *span) {
+  if (is_float8(type)) {
+    halves[0] = load_float8(type, span), halves[1] = load_float8(type, span + LANES);
+    return;
+  }
   uvec pairs = (uvec)load(span);
   halves[0] = type == BF16 ? (vec)(pairs << 16) : load_as(type, span, 0);
   halves[1] = type == BF16 ? (vec)(pairs & 0xffff0000) : load_as(type, span, LANES);
@@ -68,6 +75,7 @@ INLINE void load_span(int type, vec halves[2], const char *span) {
 static void load_query(const AttnArgs *a, float *to, int64_t seq, int64_t head) {
   for (int64_t d = 0, at = head_at(&a->q, seq, head); d < a->q.shape[2]; d += SPAN) {
     vec low = load_as(a->q.type, a->q.data, at + d), high = load_as(a->q.type, a->q.data, at + d + LANES);
+    low *= span_unit(a->k_cache.type), high *= span_unit(a->k_cache.type);
     store(to + d, a->k_cache.type == BF16 ? SHUFFLE(low, high, EVEN) : low);
     store(to + d + LANES, a->k_cache.type == BF16 ? SHUFFLE(low, high, ODD) : high);
   }
@@ -158,7 +166,8 @@ INLINE void attend_as(int type, int team, Partial *p, const float *q, Tile keys,
 // Takes a team's queries over the first n keys of a tile. Each type and size gets code of its own.
 static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile keys, Tile values,
                         float scale, int64_t n) {
-  UNROLL for (int t = F32; t <= BF16; t++) {
+  UNROLL for (int t = F32; t <= E5M2; t++) {
+    if (t > BF16 && !is_float8(t)) continue;
     UNROLL for (int size = 1; size <= TEAM; size++) {
       if (type == t && team == size && !dot_misfit(t)) attend_as(t, size, p, q, keys, values, scale, n);
     }
@@ -242,6 +251,7 @@ static void merge_team(const Job *job, int64_t seq, int64_t first_head, int team
   for (int h = 0; h < team; h++) {
     float total = 0;
     for (int i = h; i < LANES; i += places(team)) total += all->total[i];
+    total /= span_unit(a->v_cache.type);
     for (int64_t v = 0; v < vectors; v += 2) {
       vec span[2] = {all->sum[h * vectors + v] / total, all->sum[h * vectors + v + 1] / total};
       if (a->k_cache.type == BF16) interleave(span);

@@ -88,8 +88,44 @@ INLINE vec load(const void *p) {
 
 INLINE void store(void *p, vec v) { memcpy(p, &v, sizeof v); }
 
+// LANES signed bytes, as 16 bits each.
+INLINE hvec extend_bytes(const void *from) {
+#if LANES == 16
+  return (hvec)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+#elif LANES == 8
+  return (hvec)_mm_cvtepi8_epi16(_mm_loadl_epi64(from));
+#elif NEON
+  uint32_t word;
+  memcpy(&word, from, sizeof word);
+  return (hvec)vget_low_s16(vmovl_s8(vcreate_s8(word)));
+#else
+  const int8_t *bytes = from;
+  return (hvec){bytes[0], bytes[1], bytes[2], bytes[3]};
+#endif
+}
+
+// Elements of one byte, in their type's unit.
+INLINE vec load_float8(int64_t type, const void *from) {
+  if (type == E5M2) return widen_f16(extend_bytes(from) << 8);
+  hvec h = extend_bytes(from) << 7;  // bit 14 repeats the sign, and only a NaN carries into it
+  return widen_f16(h ^ ((h + 0x80) & 0x4000));
+}
+
+// As to_float8.
+static __attribute__((noinline, unused)) void store_float8(int64_t type, void *to, vec v) {
+  const Float8 f = float8_of(type);
+  vec whole = (vec)((uvec)v & 0x7fffffff), size = choose(whole < f.largest, whole, splat(f.largest));
+  uvec exponent = (uvec)larger(size, splat(from_bits(f.least << 23))) >> 23,
+       shift = (exponent + 23 - f.digits) << 23;
+  ivec code = (ivec)(((exponent - f.least) << f.digits) + (uvec)(size + (vec)shift) - shift);
+  ivec finite = whole < INFINITY;
+  code = (code & finite) | (f.infinity & ~finite) | (FLOAT8_NAN & (v != v));
+  store_bytes(to, code | ((ivec)v >> 31 & -128));
+}
+
 INLINE vec load_as(int64_t type, const void *data, int64_t i) {
   if (type == F32) return load((const float *)data + i);
+  if (is_float8(type)) return load_float8(type, (const char *)data + i) * float8_of(type).unit;
   hvec h;
   memcpy(&h, (const uint16_t *)data + i, sizeof h);
   return type == F16 ? widen_f16(h) : (vec)(widen(h) << 16);
@@ -107,6 +143,8 @@ INLINE hvec narrow_bf16(vec v) {
 INLINE void store_as(int64_t type, void *data, int64_t i, vec v) {
   if (type == F32) {
     store((float *)data + i, v);
+  } else if (is_float8(type)) {
+    store_float8(type, (char *)data + i, v);
   } else {
     hvec h = type == F16 ? narrow_f16(v) : narrow_bf16(v);
     memcpy((uint16_t *)data + i, &h, sizeof h);

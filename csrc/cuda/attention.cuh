@@ -7,6 +7,7 @@
 
 // A warp's copies of ROWS positions of one KV head at a time, `stride` apart.
 // Positions from `end` on become zeros: a weight of zero would not remove a stale NaN.
+// A lane's 16 bytes of an 8-bit cache land in one of the two chunks that it later widens them into.
 template <int ROWS>
 struct KeyStream {
   const Sequence &seq;
@@ -18,15 +19,59 @@ struct KeyStream {
   // Starts the next copy.
   template <class T, int DIM>
   DEVICE void fetch(const AttnArgs &a, Tile<T, DIM> k, Tile<T, DIM> v) {
-    constexpr int CHUNKS = DIM / 8;
-    UNROLL for (int i = 0; i < ROWS * CHUNKS; i += 32) {
-      int row = (i + lane()) / CHUNKS, chunk = lane() % CHUNKS;
-      int64_t at = slot_at(a.k_cache, __shfl_sync(ALL_LANES, my_slot, row), kv_head) + 8 * chunk;
-      ptx::cp_async(k.chunk(row, chunk), data<T>(a.k_cache) + at, first + row < end);
-      ptx::cp_async(v.chunk(row, chunk), data<T>(a.v_cache) + at, first + row < end);
-    }
+    if (is_float8(a.k_cache.type))
+      copy<uint8_t>(a, k, v);
+    else
+      copy<T>(a, k, v);
     first += stride;
     my_slot = find_slot();
+  }
+
+  // Gives the tiles type T, once this lane's copies have landed and before other lanes look.
+  template <class T, int DIM>
+  DEVICE static void widen(const AttnArgs &a, Tile<T, DIM> k, Tile<T, DIM> v) {
+    if (a.k_cache.type == E4M3) widen_from<E4M3>(k, v);
+    if (a.k_cache.type == E5M2) widen_from<E5M2>(k, v);
+  }
+
+ private:
+  // Every other four pieces take the second of their chunks, so that eight lie in different banks.
+  DEVICE static int landing(int piece) { return 2 * piece + piece / 4 % 2; }
+
+  template <class Stored, class T, int DIM>
+  DEVICE void copy(const AttnArgs &a, Tile<T, DIM> k, Tile<T, DIM> v) const {
+    constexpr int PIECES = DIM * sizeof(Stored) / 16;
+    const int piece = lane() % PIECES, chunk = sizeof(Stored) == 1 ? landing(piece) : piece;
+    UNROLL for (int i = 0; i < ROWS * PIECES; i += 32) {
+      int row = (i + lane()) / PIECES;
+      int64_t at = slot_at(a.k_cache, __shfl_sync(ALL_LANES, my_slot, row), kv_head) + DIM / PIECES * piece;
+      ptx::cp_async(k.chunk(row, chunk), data<Stored>(a.k_cache) + at, first + row < end);
+      ptx::cp_async(v.chunk(row, chunk), data<Stored>(a.v_cache) + at, first + row < end);
+    }
+  }
+
+  template <int TYPE, class T, int DIM>
+  DEVICE static void widen_from(Tile<T, DIM> k, Tile<T, DIM> v) {
+    constexpr int PIECES = DIM / 16;
+    const int chunk = landing(lane() % PIECES);
+    auto pair = [](uint32_t bits) {
+      const float2 values = unpack_float8(TYPE, bits);
+      return pack<T>(values.x, values.y);
+    };
+    auto eight = [&](uint32_t a, uint32_t b) {
+      return make_uint4(pair(a), pair(a >> 16), pair(b), pair(b >> 16));
+    };
+    ROLLED for (int row = lane() / PIECES; row < ROWS; row += 32 / PIECES) {
+      auto at = [&](Tile<T, DIM> t, int index) -> uint4 & {
+        return *reinterpret_cast<uint4 *>(t.chunk(row, index));
+      };
+      auto spread = [&](Tile<T, DIM> t, uint4 bytes) {
+        if (chunk % 2) bytes = make_uint4(bytes.z, bytes.w, bytes.x, bytes.y);
+        at(t, chunk) = eight(bytes.x, bytes.y), at(t, chunk ^ 1) = eight(bytes.z, bytes.w);
+      };
+      const uint4 keys = at(k, chunk), values = at(v, chunk);
+      spread(k, keys), spread(v, values);
+    }
   }
 };
 

@@ -1,7 +1,7 @@
 // flash: causal prefill attention over paged keys and values, as in FlashAttention-2.
 //
 //   q, y              [rows, heads, dim]                  16 bits
-//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type
+//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type, or 8 bits
 //
 // Mapping:   a block takes one KV head and a tile of a sequence's (row, query
 //            head) pairs, so a query group shares each load and short sequences
@@ -15,7 +15,8 @@
 //: ops     attn_prefill
 //: rank    30
 //: needs   dim == 64 || dim == 128 || dim == 256              "a head size of 64, 128 or 256"
-//: needs   bits(q) == 16 && same(q, y, k_cache, v_cache)      "16-bit queries and a cache of their type"
+//: needs   bits(q) == 16 && same(q, y) && same(k_cache, v_cache)  "16-bit queries, and keys and values of one type"
+//: needs   same(q, k_cache) || bits(k_cache) == 8             "a cache of the queries' type, or of 8 bits"
 //: needs   aligned(q, y, k_cache, v_cache)                    "heads aligned to 16 bytes"
 //: let     queries = pick(dim == 256, 64, 128)
 //: let     keys = pick(dim == 64, 64, 32)
@@ -65,6 +66,7 @@ DEVICE void flash(const AttnArgs &a) {
   Softmax<T, DIM, M> softmax(a);
   for (int key = start; key <= highest; key += KEYS) {
     ptx::cp_async_wait<0>();
+    keys.widen(a, stage(key).from(mine), stage(key).from(KEYS + mine));
     __syncthreads();  // this tile has landed, and all are done with the other stage
     fetch(key + KEYS);
     bool masked = key + KEYS - 1 > lowest || key < seq.first_seen(highest);

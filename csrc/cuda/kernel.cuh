@@ -5,6 +5,10 @@
 #include "../cpu/ops.h"
 #include "ptx.cuh"
 
+#if __CUDA_ARCH__ >= 890
+#include <cuda_fp8.h>
+#endif
+
 using bfloat16 = __nv_bfloat16;
 using float16 = __half;
 
@@ -44,8 +48,39 @@ DEVICE T *shared() {
   return reinterpret_cast<T *>(ptx::shared_memory());
 }
 
+// The types of one byte that a KV cache may have.
+DEVICE bool is_float8(int type) { return type == E4M3 || type == E5M2; }
+
+// Two of them, from the low 16 bits. Each is a float16 with fewer bits, and an e4m3 has a smaller bias.
+DEVICE float2 unpack_float8(int type, uint32_t bits) {
+#if __CUDA_ARCH__ >= 890
+  if (type == E4M3) return __half22float2(__nv_cvt_fp8x2_to_halfraw2(bits, __NV_E4M3));
+#endif
+  uint32_t halves = (bits & 0xff) << 8 | (bits & 0xff00) << 16;
+  if (type == E4M3) {
+    const uint32_t rest = halves >> 1 & 0x3f803f80;  // which carries into the next bit only if it is a NaN
+    halves = (halves & 0x80008000) | rest | ((rest + 0x00800080) & 0x40004000);
+  }
+  __half2_raw pair;
+  pair.x = halves, pair.y = halves >> 16;
+  const float2 v = __half22float2(pair);
+  return type == E4M3 ? make_float2(256 * v.x, 256 * v.y) : v;
+}
+
+// Rounds as kernels.Encode does. The GPU's own conversion would hide an infinity as a finite number.
+DEVICE uint32_t to_float8(int type, float x) {
+  const int digits = type == E4M3 ? 3 : 2, least = type == E4M3 ? 127 - 6 : 127 - 14;
+  const float size = fminf(fabsf(x), type == E4M3 ? 448 : 57344);
+  const uint32_t exponent = max(int(__float_as_uint(size) >> 23), least);
+  const uint32_t shift = (exponent + 23 - digits) << 23;  // a float whose last place is the result's
+  uint32_t code = ((exponent - least) << digits) + __float_as_uint(size + __uint_as_float(shift)) - shift;
+  if (!(fabsf(x) < INFINITY)) code = type == E5M2 && x == x ? 0x7c : 0x7f;
+  return code | __float_as_uint(x) >> 31 << 7;
+}
+
 DEVICE float get(const Tensor &t, int64_t i) {
   if (t.type == F32) return data<float>(t)[i];
+  if (is_float8(t.type)) return unpack_float8(t.type, data<uint8_t>(t)[i]).x;
   return t.type == F16 ? __half2float(data<float16>(t)[i]) : __bfloat162float(data<bfloat16>(t)[i]);
 }
 
@@ -56,8 +91,10 @@ DEVICE void put(const Tensor &t, int64_t i, float x) {
     data<float>(t)[i] = x;
   else if (t.type == F16)
     data<float16>(t)[i] = __float2half(x);
-  else
+  else if (t.type == BF16)
     data<bfloat16>(t)[i] = __float2bfloat16(x);
+  else
+    data<uint8_t>(t)[i] = to_float8(t.type, x);
 }
 
 DEVICE int get_int(const Tensor &t, int64_t i) { return data<int>(t)[i]; }

@@ -1,7 +1,7 @@
 // splitkv: one query per sequence over paged keys and values.
 //
 //   q, y              [seqs, heads, dim]                  16 bits
-//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type
+//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type, or 8 bits
 //
 // Mapping:   a block takes one (sequence, KV head, slice of the context), with
 //            the head's whole query group in one tensor-core tile. Its warps
@@ -17,7 +17,8 @@
 //: rank     30
 //: needs    dim == 64 || dim == 128 || dim == 256             "a head size of 64, 128 or 256"
 //: needs    heads <= 16 * kv_heads                            "at most 16 query heads to a KV head"
-//: needs    bits(q) == 16 && same(q, y, k_cache, v_cache)     "16-bit queries and a cache of their type"
+//: needs    bits(q) == 16 && same(q, y) && same(k_cache, v_cache)  "16-bit queries, and keys and values of one type"
+//: needs    same(q, k_cache) || bits(k_cache) == 8            "a cache of the queries' type, or of 8 bits"
 //: needs    aligned(q, y, k_cache, v_cache)                   "heads aligned to 16 bytes"
 //: let      slices = max(1, min(2 * sms / (seqs * kv_heads), 32))
 //: let      stages = 256 / dim
@@ -84,6 +85,7 @@ DEVICE void attend_slice(const AttnArgs &a, const Sequence &seq, const T *querie
   Softmax<T, DIM, 1> softmax(a);
   for (int key = first; key < to; key += TURN) {
     ptx::cp_async_wait<STAGES - 1>();
+    keys.widen(a, stage(key), stage(key).from(KEYS));
     __syncwarp();
     softmax.template attend<KEYS>(q, stage(key), stage(key).from(KEYS), key + KEYS > to,
                                   [&](int, int, int j) { return key + j < to; });

@@ -1,7 +1,7 @@
 // vector: norms and rotates queries and keys, and fills the cache, with 16-byte accesses.
 //
 //   qkv               [rows, heads + 2·kv_heads, dim]     16 bits
-//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type
+//   k_cache, v_cache  [pages, page_size, kv_heads, dim]   the same type, or 8 bits
 //
 // Mapping:   dim/16 neighbouring lanes take a head, each eight of its rope pairs.
 // Bound:     memory.
@@ -13,11 +13,18 @@
 //: ops     rope_kv_write
 //: rank    30
 //: needs   dim >= 16 && 512 % dim == 0                                        "a head size that is a power of two from 16 to 512"
-//: needs   bits(q) == 16 && same(q, qkv, k_cache, v_cache)                    "16-bit operands of one type"
+//: needs   bits(q) == 16 && same(q, qkv) && same(k_cache, v_cache)            "16-bit queries, and keys and values of one type"
+//: needs   same(q, k_cache) || bits(k_cache) == 8                             "a cache of the queries' type, or of 8 bits"
 //: needs   same(q_norm, k_norm) && (same(q, q_norm, k_norm) || bits(q_norm) == 32)  "norms of that type or of float32"
 //: needs   aligned(q, qkv, k_cache, v_cache, q_norm, k_norm, angles)          "heads aligned to 16 bytes"
 //: launch  vector_rope_kv_write_{type(q)}  grid(rows, ceil(all_heads * dim / 16, 128))  block(128)
 #include "norm.cuh"
+
+DEVICE void store_float8(int type, uint8_t *to, const float (&v)[8]) {
+  uint32_t words[2] = {};
+  UNROLL for (int i = 0; i < 8; i++) words[i / 4] |= to_float8(type, v[i]) << i % 4 * 8;
+  *reinterpret_cast<uint2 *>(to) = make_uint2(words[0], words[1]);
+}
 
 template <class T>
 DEVICE void rope_kv_write(const RopeKvWriteArgs &a) {
@@ -54,11 +61,17 @@ DEVICE void rope_kv_write(const RopeKvWriteArgs &a) {
     }
   }
   const int slot = get_int(a.slots, row);
-  T *y = is_q   ? data<T>(a.q) + head_at(a.q, row, head)
-         : is_v ? data<T>(a.v_cache) + slot_at(a.v_cache, slot, head - heads - kv_heads)
-                : data<T>(a.k_cache) + slot_at(a.k_cache, slot, head - heads);
-  lo.store(y + col);
-  hi.store(y + half + col);
+  void *to = is_q ? a.q.data : is_v ? a.v_cache.data : a.k_cache.data;
+  const int64_t at = col + (is_q   ? head_at(a.q, row, head)
+                            : is_v ? slot_at(a.v_cache, slot, head - heads - kv_heads)
+                                   : slot_at(a.k_cache, slot, head - heads));
+  if (const int type = a.k_cache.type; !is_q && is_float8(type)) {
+    store_float8(type, static_cast<uint8_t *>(to) + at, lo.v);
+    store_float8(type, static_cast<uint8_t *>(to) + at + half, hi.v);
+  } else {
+    lo.store(static_cast<T *>(to) + at);
+    hi.store(static_cast<T *>(to) + at + half);
+  }
 }
 
 #define ROPE_KV_WRITE(T, unused) \

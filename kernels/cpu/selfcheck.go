@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -20,30 +21,31 @@ func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 	if d.NoSelfCheck || d.checks.running {
 		return
 	}
-	t := kernels.F32
+	k := optest.Checker{Device: d, DType: kernels.F32, KVDType: optest.Float8Cache(op)}
 	for o, x := range op.Operands() {
-		if o.Weight || o.Name == "k_cache" {
-			t = x.Type
+		if o.Weight || o.Name == "k_cache" && k.KVDType == 0 {
+			k.DType = x.Type
 		}
 	}
 	for i, v := range variants {
 		if v.Misfit != "" {
 			continue
 		}
-		if v.Name == kernels.Plain || d.fileOf(v.Name) >= 0 || d.passes(op.Def.Name, v.Name, t) {
+		if v.Name == kernels.Plain || d.fileOf(v.Name) >= 0 || d.passes(op.Def.Name, v.Name, k) {
 			return
 		}
 		variants[i].Misfit = "failed its self-check on this processor"
 	}
 }
 
-func (d *device) passes(op, variant string, t kernels.DType) bool {
+func (d *device) passes(op, variant string, k optest.Checker) bool {
+	t := cmp.Or(k.KVDType, k.DType)
 	s, key := &d.checks, fmt.Sprint(op, " ", variant, " ", t)
 	if failed, ok := s.failed[key]; ok {
 		return !failed
 	}
 	s.running = true
-	err := d.runCases(op, variant, t)
+	err := runCases(op, variant, k)
 	s.running, s.failed[key] = false, err != nil
 	if err != nil {
 		fmt.Fprintf(d.Warnings, "warning: SELF-CHECK FAILED: variant %s of %s is wrong in %v on this processor, and is dropped: %v\n", variant, op, t, err)
@@ -52,8 +54,8 @@ func (d *device) passes(op, variant string, t kernels.DType) bool {
 }
 
 // runCases runs the op's first case that the variant fits, and its last: a small one and a deep one.
-func (d *device) runCases(op, variant string, t kernels.DType) error {
-	checker := optest.Checker{Device: d, DType: t, Only: func(_ kernels.Op, name string) bool { return name == variant }}
+func runCases(op, variant string, checker optest.Checker) error {
+	checker.Only = func(_ kernels.Op, name string) bool { return name == variant }
 	cases := slices.DeleteFunc(optest.Cases(), func(c optest.Case) bool { return c.Op != op })
 	for range 2 {
 		for _, c := range cases {

@@ -89,23 +89,27 @@ func (d *device) verdictFolder() string {
 
 // checkVariant returns a misfit if the code of p is wrong on this GPU.
 func (d *device) checkVariant(op kernels.Op, variant string, p plan) string {
-	code := p.code(op)
-	failure := d.verdict(code+map[bool]string{true: ".overlapping"}[d.info.Overlap], func() error {
+	code, cache := p.code(op), optest.Float8Cache(op)
+	subject := code
+	if cache != 0 { // which takes other paths through the same code
+		subject += "." + cache.String()
+	}
+	failure := d.verdict(subject+map[bool]string{true: ".overlapping"}[d.info.Overlap], func() error {
 		types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
 		sameCode := func(small kernels.Op, name string) bool {
 			return name == variant && d.plan(small, name).code(small) == code
 		}
-		if ran, err := d.runCase(op.Def.Name, types, kernels.Options{}, sameCode); ran {
+		if ran, err := d.runCase(op.Def.Name, types, cache, kernels.Options{}, sameCode); ran {
 			return err
 		}
-		_, err := d.runCase(op.Def.Name, types, kernels.Options{}, func(_ kernels.Op, name string) bool { return name == variant })
+		_, err := d.runCase(op.Def.Name, types, cache, kernels.Options{}, func(_ kernels.Op, name string) bool { return name == variant })
 		return err
 	})
 	if failure == "" {
 		return ""
 	}
 	d.warn("SELF-CHECK FAILED: %s is wrong on this GPU, so variant %s of %s is dropped: %s; delete %s to check again",
-		code, variant, op.Def.Name, failure, d.checks.dir)
+		subject, variant, op.Def.Name, failure, d.checks.dir)
 	return "failed its self-check on this GPU"
 }
 
@@ -115,7 +119,7 @@ func (d *device) checkDependentLaunch() {
 		return
 	}
 	chain := func(o kernels.Options) error {
-		_, err := d.runCase("norm_matmul_act", []kernels.DType{kernels.BF16}, o, func(_ kernels.Op, name string) bool { return name == kernels.Unfused })
+		_, err := d.runCase("norm_matmul_act", []kernels.DType{kernels.BF16}, 0, o, func(_ kernels.Op, name string) bool { return name == kernels.Unfused })
 		return err
 	}
 	failure := d.verdict("dependent-launch", func() error {
@@ -134,13 +138,13 @@ func (d *device) checkDependentLaunch() {
 }
 
 // runCase checks the last of an op's cases on which a variant that `only` picks can run.
-func (d *device) runCase(op string, types []kernels.DType, o kernels.Options, only func(kernels.Op, string) bool) (ran bool, err error) {
+func (d *device) runCase(op string, types []kernels.DType, cache kernels.DType, o kernels.Options, only func(kernels.Op, string) bool) (ran bool, err error) {
 	for _, t := range types {
 		for _, c := range slices.Backward(optest.Cases()) {
 			if c.Op != op {
 				continue
 			}
-			results, err := optest.Checker{Device: d, DType: t, Options: o, Only: only}.Check(c)
+			results, err := optest.Checker{Device: d, DType: t, KVDType: cache, Options: o, Only: only}.Check(c)
 			if len(results) > 0 && results[0].Misfit == "" {
 				return true, cmp.Or(results[0].Err, err)
 			}

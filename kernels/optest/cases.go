@@ -132,6 +132,22 @@ func (l *caseList) rotationOps() {
 	l.add("rope_angles", "far", func(f *Fixture) {
 		f.RopeAngles(f.OutputOf(kernels.F32, 4, 6), f.Ints(0, 257, 8192, 100000), f.Floats([]float64{1, 0.3, 1e-5}, 3), 1.14)
 	})
+	// These pass the largest number of each 8-bit type, but not that of float16.
+	large := func(f *Fixture, heads int) kernels.Tensor {
+		values := f.normal(0, 1, heads, 64)
+		for i, v := range values {
+			values[i] = 64000 * math.Tanh(v*v*v)
+		}
+		return f.tensor(f.activation, false, values, 1, heads, 64)
+	}
+	l.add("kv_write", "large", func(f *Fixture) {
+		kv, in := f.EmptyPages([]kernels.Extent{{New: 1}}, 1, 1, 64)
+		f.KVWrite(kv, large(f, 1), large(f, 1), in.Slots)
+	})
+	l.add("rope_kv_write", "large", func(f *Fixture) {
+		kv, in := f.EmptyPages([]kernels.Extent{{New: 1}}, 1, 1, 64)
+		f.RopeKVWrite(f.Output(1, 1, 64), kv, large(f, 3), kernels.Rotation{}, in.Slots)
+	})
 	for _, s := range []struct {
 		rows, heads, kvHeads, dim, page, k int
 		norm, rope                         bool

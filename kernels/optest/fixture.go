@@ -24,10 +24,11 @@ type Fixture struct {
 	DType kernels.DType // of weights and caches
 
 	matrixType kernels.DType
+	cacheType  kernels.DType
 	dev        kernels.Device
 	activation kernels.DType // of the device under test
 	inputs     kernels.DType // if set, the values of input activations are of this type
-	exact      bool          // 16-bit outputs are float64 instead
+	exact      bool          // narrower outputs than float32 are float64 instead
 	rng        *rand.Rand
 	workspace  kernels.Tensor
 	buffers    []buffer
@@ -50,8 +51,8 @@ func floatType(t kernels.DType) kernels.DType {
 	return t
 }
 
-func newFixture(dev kernels.Device, t, activation, inputs kernels.DType, exact bool) *Fixture {
-	f := &Fixture{DType: floatType(t), matrixType: t, dev: dev, activation: activation, inputs: inputs, exact: exact, rng: rand.New(rand.NewPCG(1, 2))}
+func newFixture(dev kernels.Device, t, cache, activation, inputs kernels.DType, exact bool) *Fixture {
+	f := &Fixture{DType: floatType(t), matrixType: t, cacheType: cmp.Or(cache, floatType(t)), dev: dev, activation: activation, inputs: inputs, exact: exact, rng: rand.New(rand.NewPCG(1, 2))}
 	f.workspace, f.err = dev.Alloc(kernels.I32, workspaceBytes/4)
 	f.Builder = kernels.NewBuilder(f.workspace.Addr, dev.Activation(f.DType))
 	return f
@@ -70,7 +71,7 @@ func (f *Fixture) free() error {
 
 // tensor makes an operand that holds values, or NaN if there are none.
 func (f *Fixture) tensor(t kernels.DType, output bool, values []float64, shape ...int) kernels.Tensor {
-	if output && f.exact && t.Size() == 2 {
+	if output && f.exact && t.Size() <= 2 {
 		values, t = rounded(values, t), kernels.F64
 	}
 	size := kernels.NewTensor(0, t, shape...).Bytes() + 2*guardBytes
@@ -155,7 +156,7 @@ func (f *Fixture) ShuffledPages(batch []kernels.Extent, pageSize, kvHeads, dim i
 		for _, slot := range slots {
 			copy(values[slot*kvHeads*dim:], f.normal(0, 1, kvHeads, dim))
 		}
-		return f.tensor(f.DType, false, values, pages, pageSize, kvHeads, dim)
+		return f.tensor(f.cacheType, false, values, pages, pageSize, kvHeads, dim)
 	}
 	return kernels.KV{K: cache(), V: cache()}, step
 }
@@ -163,7 +164,7 @@ func (f *Fixture) ShuffledPages(batch []kernels.Extent, pageSize, kvHeads, dim i
 // EmptyPages is like [Fixture.ShuffledPages], but the cache is an output.
 func (f *Fixture) EmptyPages(batch []kernels.Extent, pageSize, kvHeads, dim int) (kernels.KV, kernels.Step) {
 	step, _, pages := f.pageTables(batch, pageSize)
-	cache := func() kernels.Tensor { return f.OutputOf(f.DType, pages, pageSize, kvHeads, dim) }
+	cache := func() kernels.Tensor { return f.OutputOf(f.cacheType, pages, pageSize, kvHeads, dim) }
 	return kernels.KV{K: cache(), V: cache()}, step
 }
 

@@ -34,8 +34,10 @@ type Result struct {
 
 // A Checker runs cases on a device.
 type Checker struct {
-	Device  kernels.Device
-	DType   kernels.DType // of weights and caches; int8 is that of matrices alone, beside bfloat16
+	Device kernels.Device
+	DType  kernels.DType // of weights and caches; int8 is that of matrices alone, beside bfloat16
+	// KVDType, if set, is the type of caches instead, and ops that have none are not checked.
+	KVDType kernels.DType
 	Options kernels.Options
 	// Only, if set, picks the variants to check.
 	Only func(op kernels.Op, variant string) bool
@@ -44,6 +46,9 @@ type Checker struct {
 // Check runs c on each of the device's variants. Its error is about the case or
 // the device; the Results have the variants'.
 func (k Checker) Check(c Case) (results []Result, err error) {
+	if k.KVDType != 0 && !hasCache(c.Op) {
+		return nil, nil
+	}
 	trials := map[kernels.DType]*trial{} // by the type that their inputs are rounded to
 	defer func() {
 		for _, t := range trials {
@@ -81,6 +86,22 @@ func (k Checker) Check(c Case) (results []Result, err error) {
 	return results, nil
 }
 
+func hasCache(op string) bool {
+	return slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool {
+		return d.Name == op && slices.ContainsFunc(slices.Concat(d.Out, d.In), func(o kernels.Operand) bool { return o.Name == "k_cache" })
+	})
+}
+
+// Float8Cache returns the type of op's cache if that has one byte, or else zero.
+func Float8Cache(op kernels.Op) kernels.DType {
+	for o, x := range op.Operands() {
+		if o.Name == "k_cache" && x.Type.Size() == 1 {
+			return x.Type
+		}
+	}
+	return 0
+}
+
 // A trial is a case on the device, and what the reference makes of it.
 type trial struct {
 	*Fixture
@@ -90,7 +111,7 @@ type trial struct {
 
 func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
 	activation := k.Device.Activation(floatType(k.DType))
-	t := &trial{Fixture: newFixture(k.Device, k.DType, activation, inputs, false)}
+	t := &trial{Fixture: newFixture(k.Device, k.DType, k.KVDType, activation, inputs, false)}
 	t.op, t.err = t.record(c)
 	t.expected = sync.OnceValues(func() ([][]float64, error) {
 		dev, err := ref.Open(ref.Options{})
@@ -98,7 +119,7 @@ func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
 			return nil, err
 		}
 		defer dev.Close()
-		f := newFixture(dev, k.DType, activation, inputs, true)
+		f := newFixture(dev, k.DType, k.KVDType, activation, inputs, true)
 		op, err := f.record(c)
 		if err != nil {
 			return nil, err
@@ -216,6 +237,10 @@ func (f *Fixture) compare(got, want [][]float64, narrowed kernels.DType) error {
 			tolerance := roundoff[b.operand.Type]*math.Abs(w) + noise*(math.Abs(w)+math.Sqrt(meanSquare))
 			if b.operand.Type == kernels.I32 || math.IsInf(w, 0) {
 				tolerance = 0
+			}
+			if t := b.operand.Type; t.Size() == 1 { // which saturates, so the bounds are rounded instead
+				bounds := rounded([]float64{w - tolerance, w + tolerance}, t)
+				w, tolerance = (bounds[0]+bounds[1])/2, (bounds[1]-bounds[0])/2
 			}
 			if g := got[i][j]; math.IsNaN(g) != math.IsNaN(w) || math.Abs(g-w) > tolerance {
 				return fmt.Errorf("element %d of operand %d (%v) is %g, but should be %g ± %.2g", j, i, b.operand, g, w, tolerance)

@@ -17,7 +17,10 @@ import (
 
 const format = "tacho-op/1"
 
-var typeNames = map[kernels.DType]string{kernels.F32: "F32", kernels.F16: "F16", kernels.BF16: "BF16", kernels.I32: "I32", kernels.F64: "F64"}
+var typeNames = map[kernels.DType]string{
+	kernels.F32: "F32", kernels.F16: "F16", kernels.BF16: "BF16", kernels.I32: "I32", kernels.F64: "F64",
+	kernels.E4M3: "F8_E4M3", kernels.E5M2: "F8_E5M2",
+}
 
 // A view places an operand that has gaps, or that lies in the memory of an earlier one.
 type view struct {
@@ -134,6 +137,9 @@ func (o *operand) parse(f *safetensors.File) error {
 	}
 	if o.Type == 0 || len(t.Shape) != len(o.role.Dims) || slices.Contains(t.Shape, 0) {
 		return fmt.Errorf("%s is %s %v, but must be a float or I32 tensor %v that is not empty", o.role.Name, t.DType, t.Shape, o.role.Dims)
+	}
+	if o.Type.Size() == 1 && !isCache(o.role) {
+		return fmt.Errorf("%s is %s, which only a KV cache may be", o.role.Name, t.DType)
 	}
 	o.Tensor, o.data = kernels.NewTensor(0, o.Type, t.Shape...), slices.Clone(t.Data)
 	if o.role.Weight {

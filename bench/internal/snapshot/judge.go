@@ -67,12 +67,16 @@ func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error)
 				continue
 			}
 			have, want := values(o.Type, got[i], j), values(o.exact(), s.want[i], j)
-			if !finite(decode(o.Type, encode(o.Type, want))) {
+			nearest := decode(o.Type, encode(o.Type, want))
+			if !finite(nearest) {
 				v.Excused++
 				continue
 			}
 			v.Judged++
 			e, limit := rowError(have, want), roundoff[o.Type]+2*noise
+			if o.Type.Size() == 1 { // it saturates, and noise may tip a tie either way
+				limit = rowError(nearest, want) + 4*noise
+			}
 			if o.Type == kernels.I32 {
 				limit = 0
 			} else if e > limit {
