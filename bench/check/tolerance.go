@@ -25,7 +25,7 @@ func Narrowest(runs ...engine.Budget) kernels.DType {
 	for _, b := range runs {
 		types = append(types, b.DType, b.KVDType, b.MatrixType)
 	}
-	for _, t := range []kernels.DType{kernels.I8, kernels.BF16, kernels.F16} {
+	for _, t := range []kernels.DType{kernels.E5M2, kernels.E4M3, kernels.I8, kernels.BF16, kernels.F16} {
 		if slices.Contains(types, t) {
 			return t
 		}
@@ -40,7 +40,7 @@ func Narrowest(runs ...engine.Budget) kernels.DType {
 // says where it comes from. A zero yardstick stands for the type's default.
 func NewTolerance(t kernels.DType, yardstick float64, basis string) Tolerance {
 	if yardstick == 0 {
-		yardstick = map[kernels.DType]float64{kernels.F32: 1e-3, kernels.BF16: 0.02, kernels.F16: 0.0025, kernels.I8: 0.08}[t]
+		yardstick = map[kernels.DType]float64{kernels.F32: 1e-3, kernels.BF16: 0.02, kernels.F16: 0.0025, kernels.I8: 0.08, kernels.E4M3: 0.1, kernels.E5M2: 0.2}[t]
 		basis = fmt.Sprintf("the default for %v", t)
 	}
 	if t == kernels.F32 {

@@ -88,7 +88,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if f.quantization != "" && f.verdict.reference != "" {
+	if f.quantized() != "" && f.verdict.reference != "" {
 		return usagef("a quantised run is judged against ref with the same quantisation; use `tacho check`, or drop --reference")
 	}
 	if f.correct {

@@ -56,7 +56,7 @@ func (f *checkFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if f.reference == "" || f.quantization != "" {
+	if f.reference == "" || f.quantized() != "" {
 		return f.againstRef(ctx, m, r.Sequences)
 	}
 	m.batchOf(len(r.Sequences))
@@ -106,11 +106,15 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 		return done, err
 	}
 	f.log.infof("running the reference in float64")
-	want, err := onRef(budget.MatrixType, kernels.F64, kernels.F64)
+	kv := kernels.F64
+	if f.float8KV() {
+		kv = budget.KVDType
+	}
+	want, err := onRef(budget.MatrixType, kernels.F64, kv)
 	if err != nil {
 		return err
 	}
-	if f.quantization != "" {
+	if f.quantized() != "" {
 		exact, source := inFile, f.reference
 		if exact == nil {
 			f.log.infof("running the reference without quantisation")
@@ -119,10 +123,10 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 			}
 			source = "ref without it"
 		}
-		fmt.Printf("What %s costs, against %s: %s. That is no part of the verdict.\n", f.quantization, source, check.Compare(got, exact, f.cut, check.Tolerance{}).Distance())
+		fmt.Printf("What %s costs, against %s: %s. That is no part of the verdict.\n", f.quantized(), source, check.Compare(got, exact, f.cut, check.Tolerance{}).Distance())
 	}
 	t, yardstick := check.Narrowest(budget), 0.0
-	if t == kernels.I8 { // any rounding moves some inputs by a step, and so shows what that does
+	if t == kernels.I8 || f.float8KV() { // any rounding moves some inputs by a step, and so shows what that does
 		t = kernels.BF16
 	}
 	if t != kernels.F32 && f.tolerance == 0 {
@@ -138,8 +142,8 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 			fmt.Printf("On these inputs ref rounded to %v is itself outside the tolerance: %s.\n", t, own)
 		}
 	}
-	if f.quantization != "" {
-		fmt.Printf("%s in %v against ref in float64, both with %s\n", device, budget.DType, f.quantization)
+	if f.quantized() != "" {
+		fmt.Printf("%s in %v against ref in float64, both with %s\n", device, budget.DType, f.quantized())
 	} else {
 		fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
 	}

@@ -37,6 +37,14 @@ func TestCUDAMatchesTransformers(t *testing.T) {
 	u.run(1, checkFixture+"--dtype float32").prints("first divergence: layer 1\nFAIL")
 }
 
+func TestCUDAFloat8KV(t *testing.T) {
+	for fixture, flags := range map[string]string{"llama": "fp8_e4m3", "gemma3": "fp8_e5m2 --dtype float16"} {
+		if o := onSimulator(t, fixture).run(0, "check --model m --kv-cache-dtype "+flags).prints("cuda in ", " KV costs", "\nPASS"); strings.Contains(o.stderr, "warning") {
+			t.Errorf("%s %s: %s", fixture, flags, o.stderr)
+		}
+	}
+}
+
 func TestCUDARowsSayHowTheyRan(t *testing.T) {
 	u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=2")
 	const bench = "bench --model m --input-len 2 --output-len 2 --batch-size "

@@ -117,4 +117,17 @@ func (f *engineFlags) settle() error {
 	return f.foreign.judge(f.flags, f.log)
 }
 
+func (f *engineFlags) float8KV() bool { return dtypes[f.kvDType].Size() == 1 }
+
+// quantized names all that the flags quantise, or nothing.
+func (f *engineFlags) quantized() string {
+	switch {
+	case !f.float8KV():
+		return f.quantization
+	case f.quantization == "":
+		return f.kvDType + " KV"
+	}
+	return f.quantization + " and " + f.kvDType + " KV"
+}
+
 func (f *engineFlags) ignore(reason string, names ...string) { f.log.ignore(f.flags, reason, names...) }

@@ -27,8 +27,9 @@ func opCommand() *cobra.Command {
 // opFlags choose ops, their shapes and their variants.
 type opFlags struct {
 	*engineFlags
-	steps    op.Steps
-	variants []string
+	checksCases bool
+	steps       op.Steps
+	variants    []string
 
 	ops, saved []string // from the arguments
 }
@@ -123,8 +124,11 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 	f.ignore("single ops run on operands of their own", "tokenizer-path", "random-seed")
 	if f.model == "" {
 		f.ignore("it applies only with --model-path", "batch-size", "input-len", "stage", "revision", "download-dir", "load-format",
-			"json-model-override-args", "context-length", "kv-cache-dtype", "mem-fraction-static", "max-total-tokens", "max-running-requests",
+			"json-model-override-args", "context-length", "mem-fraction-static", "max-total-tokens", "max-running-requests",
 			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
+		if !f.checksCases || !f.wantsCases() || !f.float8KV() {
+			f.ignore("it applies only with --model-path", "kv-cache-dtype")
+		}
 		if !f.wantsCases() {
 			f.ignore("a saved op has its own types", "dtype", "quantization")
 		}
@@ -161,6 +165,7 @@ func opCheckCommand() *cobra.Command {
 		"  tacho op check --device cpu\n  tacho op check attn_decode --kernel-file mine.c --model-path meta-llama/Llama-3.2-1B\n"+
 			"  tacho op check bad-op.safetensors",
 		func(cmd *cobra.Command, f *opFlags) {
+			f.checksCases = true
 			cmd.Flags().Var(nameList{pathList{&f.variants}}, "variant", "those to check, or all (default: all, but at a model's shapes its own and yours)")
 		},
 		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
@@ -172,6 +177,11 @@ func opCheckCommand() *cobra.Command {
 				types = []kernels.DType{t}
 			case w.Device.Info().Name != "cuda":
 				types = append(types, quantizedTypes...)
+			}
+			if types != nil && f.float8KV() {
+				types = append(types, f.options.KVDType)
+			} else if len(types) > 1 && f.kernelFiles == nil { // a user's file need not know these
+				types = append(types, kernels.E4M3, kernels.E5M2)
 			}
 			verdict, passed := w.Check(ctx, types...)
 			printKernelFiles(os.Stdout, w.Device)
