@@ -1,5 +1,5 @@
 // What the four linear ops have in common, and their two ends: the copy of x
-// before the product, and what follows it. tuned_linear.h has the product.
+// before the product, and what follows it. tiles.h has the product.
 #pragma once
 
 #include "dot.h"

@@ -14,7 +14,7 @@
 // Reference: kernels/experts.go
 #pragma once
 
-#include "tuned_linear.h"
+#include "tiles.h"
 
 enum {
   READING_COST = 8,    // of a block's weights, in rows that could be multiplied meanwhile

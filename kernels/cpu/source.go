@@ -10,7 +10,7 @@ import (
 )
 
 // ownHeader matches the inclusion of one that is part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling|scaled)\.h"\n`)
+var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling|scaled|tiles)\.h"\n`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
@@ -33,7 +33,11 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
 		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
 	}
+	return withOwnHeaders(text), ".c", nil
+}
+
+func withOwnHeaders(text string) string {
 	return ownHeader.ReplaceAllStringFunc(text, func(line string) string {
-		return strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1)
-	}), ".c", nil
+		return withOwnHeaders(strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1))
+	})
 }

@@ -1,0 +1,195 @@
+// The product of some rows with a block of panels, in register tiles. tuned_linear.h describes it.
+#pragma once
+
+#include "linear.h"
+#include "linear_ops.h"
+#include "scaled.h"
+
+enum {
+  TILE_ROWS = 6,
+  FEW_ROWS = 16,
+  JOB_ROWS = 240,  // at most
+  STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
+  WIDE_ROWS = 32,  // from so many on, block-scaled weights are widened once for all the tiles
+  WIDE_STRETCH = 256,
+  AHEAD = 4096,  // bytes of each panel that are prefetched
+};
+
+// The sums of a tile fill the registers that the products leave.
+INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
+INLINE int tile_vectors(int rows) { return REGISTERS == 32 || rows <= 2 ? 4 : 2; }
+
+// The weights for one word of inputs. A unit without dots of bfloat16 takes the two of a pair in turn.
+INLINE vec weights_of(int type, const char *line, int second) {
+  if (type == F32 || type == F16) return load_as(type, line, second * PANEL);
+  uvec words = (uvec)load(line);
+  if (type == I8) return (vec)(words ^ WEIGHT_OFFSET * 0x01010101u);
+  return (vec)(BF16_DOTS ? words : second ? words & 0xffff0000 : words << 16);
+}
+
+// Where a tile finds its operands.
+typedef struct {
+  const char *x;
+  int64_t row_bytes;
+  const char *w[BLOCK_COLS / LANES];  // for each vector of sums; of a block-scaled type, its panel
+} Operands;
+
+// Adds the products of the inputs from `from` to `to` to a tile of sums, from vector `first` on.
+INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
+                          int64_t to) {
+  const int input = input_type(type), words = input == F32 ? 2 : 1, vectors = tile_vectors(rows);
+  const char *x = o->x + from / PIECE * piece_bytes(input), *const *w = o->w + first;
+  const int64_t pitch = o->row_bytes;
+  sums += first * LANES;
+  vec sum[TILE_ROWS][4];
+  UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+      sum[r][v] = type == I8 ? splat_word(&((const Int8Piece *)(x + r * pitch))->start)
+                  : from     ? load(sums + r * BLOCK_COLS + v * LANES)
+                             : splat(0);
+    }
+  }
+  int64_t k = 0;
+  do {
+    int64_t at = (from + k) * PANEL * size_of(type);
+    UNROLL for (int second = 0; second < words; second++) {
+      vec weights[4];
+      UNROLL for (int v = 0; v < vectors; v++) {
+        if (v * LANES % PANEL == 0 && (type == F32 || !second))
+          __builtin_prefetch(w[v] + at + 64 * second + AHEAD, 0, 2);
+        weights[v] = weights_of(type, w[v] + at, second);
+      }
+      UNROLL for (int r = 0; r < rows; r++) {
+        vec word = splat_word(x + r * pitch + (k + second) * size_of(input));
+        UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(input, sum[r][v], word, weights[v]);
+      }
+    }
+  } while ((k += words * inputs_in_word(input)) < to - from);
+  UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+      float *kept = sums + r * BLOCK_COLS + v * LANES;
+      if (type == I8)
+        sum[r][v] =
+            __builtin_convertvector((ivec)sum[r][v], vec) * ((const Int8Piece *)(x + r * pitch))->scale +
+            (from ? load(kept) : splat(0));
+      store(kept, sum[r][v]);
+    }
+  }
+}
+
+// The same for a block-scaled type, whose sums leave the registers once for each block.
+INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
+                                 int64_t to) {
+  const int vectors = tile_vectors(rows), together = codes_in_lane(type);
+  const int64_t pitch = o->row_bytes;
+  const char *w[4];
+  int lane[4];
+  UNROLL for (int v = 0; v < vectors; v++) w[v] = o->w[first + v],
+                                           lane[v] = (unsigned)(first + v) * LANES % PANEL;
+  sums += first * LANES;
+  for (int64_t block = from; block < to; block += scale_block(type)) {
+    const char *x = o->x + block * sizeof(float),
+               *end = o->x + min(block + scale_block(type), to) * sizeof(float);
+    int64_t at = code_at(type, 0, block);
+    vec sum[TILE_ROWS][4];
+    UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
+    do {
+      UNROLL for (int v = 0; v < vectors; v += PANEL / LANES) __builtin_prefetch(w[v] + at + AHEAD, 0, 2);
+      UNROLL for (int i = 0; i < together; i++) {
+        vec weights[4];
+        if (rows > 2)
+          __asm__("" : "+r"(at));  // codes are loaded again, since no register is free to keep them
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] =
+            codes_of(type, w[v] + at + lane[v] * code_bytes(type, together) / PANEL, i);
+        UNROLL for (int r = 0; r < rows; r++) {
+          vec input = splat_word(x + r * pitch + i * sizeof(float));
+          UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = multiply_add(sum[r][v], input, weights[v]);
+        }
+      }
+      at += code_bytes(type, together);
+    } while ((x += together * sizeof(float)) < end);
+    UNROLL for (int v = 0; v < vectors; v++) {
+      if (v * LANES % PANEL == 0) __builtin_prefetch(w[v] + block_scale_at(type, 0, block) + AHEAD, 0, 2);
+      vec scale = scales_of(type, w[v], lane[v], block);
+      UNROLL for (int r = 0; r < rows; r++) {
+        float *kept = sums + r * BLOCK_COLS + v * LANES;
+        store(kept, load(kept) + sum[r][v] * scale);
+      }
+    }
+  }
+}
+
+INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from,
+                                 int64_t to) {
+  if (!from) memset(sums, 0, rows * BLOCK_COLS * sizeof(float));
+  UNROLL for (int n = 1; n <= TILE_ROWS; n++) {
+    for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
+      multiply_scaled_tile(type, n, sums, o, v, from, to);
+  }
+}
+
+// Why this unit leaves weights of a type to another, or nothing if it takes them.
+INLINE const char *weights_misfit(int64_t type) { return dot_misfit(is_scaled(type) ? F32 : type); }
+
+// Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
+// scale.
+INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
+  UNROLL for (int n = 1; n <= tile_rows(type); n++) {
+    for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
+      for (int64_t k = from, step = type == I8 ? PIECE : to - from; k < to; k += step)
+        multiply_tile(type, n, sums, o, v, k, min(k + step, to));
+  }
+}
+
+static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
+  if (type == F32 && !dot_misfit(F32)) multiply_rows(F32, rows, sums, o, from, to);
+  if (type == F16 && !dot_misfit(F16)) multiply_rows(F16, rows, sums, o, from, to);
+  if (type == BF16 && !dot_misfit(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
+  if (type == I8 && !dot_misfit(I8)) multiply_rows(I8, rows, sums, o, from, to);
+  if (type == FP8 && !weights_misfit(FP8)) multiply_scaled_rows(FP8, rows, sums, o, from, to);
+  if (type == MXFP4 && !weights_misfit(MXFP4)) multiply_scaled_rows(MXFP4, rows, sums, o, from, to);
+  if (type == NVFP4 && !weights_misfit(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
+}
+
+// Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
+// stretch.
+static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, const char *copy,
+                    float *sums) {
+  const int64_t type = l->w->type, depth = l->w->shape[1];
+  const int64_t tiles = ceil_div(to - from, tile_rows(type)), height = ceil_div(to - from, tiles);
+  const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
+  // With few tiles, a long stretch would leave memory idle while the later ones work.
+  const int64_t stretch = tiles == 1              ? depth
+                          : to - from <= FEW_ROWS ? PIECE
+                          : widens                ? WIDE_STRETCH
+                                                  : STRETCH;
+  _Alignas(64) float wide[BLOCK_PANELS][WIDE_STRETCH * PANEL];
+  Operands o = {.row_bytes = row_bytes(l)};
+  for (int c = 0; c < BLOCK_COLS; c += LANES)
+    o.w[c / LANES] =
+        is_scaled(type)
+            ? panel_of(l->w, b->first[c / PANEL])
+            : (const char *)l->w->data + weight_at(l->w, b->first[c / PANEL] + c % PANEL, 0) * size_of(type);
+  Ending ending;
+  load_ending(&ending, l, b);
+  for (int64_t k = 0; k < depth; k += stretch) {
+    for (int i = 0; widens && i < BLOCK_PANELS; i++) {
+      const char *panel = panel_of(l->w, b->first[i]);
+      widen_scaled(type, wide[i], panel, k, min(k + stretch, depth));
+      prefetch(panel + piece_at(type, k + stretch), piece_at(type, stretch));
+      for (int lane = 0; lane < PANEL; lane += LANES)
+        o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane - k * PANEL);
+    }
+    for (int64_t row = from; row < to; row += height) {
+      int64_t rows = min(height, to - row);
+      float *tile = sums + (row - from) * BLOCK_COLS;
+      bool last = k + stretch >= depth;
+      for (int64_t r = row; last && r < row + rows; r++)
+        for (int i = 0; i < b->panels; i++)
+          __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
+      o.x = copy + row * o.row_bytes;
+      multiply(widens ? F32 : type, rows, tile, &o, k, min(k + stretch, depth));
+      if (last) finish(l, b, &ending, row, rows, tile);
+    }
+  }
+}
