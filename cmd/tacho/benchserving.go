@@ -155,7 +155,7 @@ func (f *servingFlags) run(ctx context.Context) error {
 }
 
 // outliveReader keeps a broken pipe from ending the process. Ctrl-C also ends
-// a `| tee log`, and the next line printed must not cost the results their saving.
+// a `| tee log`, and the next line printed must not cut short a saving or a drain.
 func outliveReader() { signal.Ignore(syscall.SIGPIPE) }
 
 // settle judges the flags together, and completes the options.

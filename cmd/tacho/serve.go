@@ -79,6 +79,7 @@ func (f *serverFlags) serve(ctx context.Context) error {
 			}
 		}
 		f.log.infof("max_total_num_tokens=%d, max_running_requests=%d, context_len=%d", e.Budget.MaxTokens, e.Budget.MaxSeqs, e.Budget.Context)
+		outliveReader()
 		ctx, stop := interruptible(ctx)
 		defer stop()
 		defer context.AfterFunc(ctx, func() {

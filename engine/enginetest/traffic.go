@@ -96,7 +96,7 @@ func (r *round) request() engine.Request {
 	case 0:
 		q.Scores = &engine.Scores{From: r.IntN(len(q.Prompt)), Top: r.IntN(3)}
 	case 1:
-		q.Penalties, q.MinTokens = engine.Penalties{Repetition: 1.5, Frequency: 0.5}, q.NewTokens/2
+		q.Penalties, q.MinTokens = engine.Penalties{Repetition: 1.5 * float64(r.IntN(2)), Frequency: -2}, r.IntN(2)*q.NewTokens/2
 	}
 	return q
 }

@@ -48,33 +48,36 @@ func (r *row) readServerSettings() {
 	for key, raw := range r.object {
 		isWord := raw[0] == '"' || string(raw) == "true"
 		if slices.Contains(clientFlags, key) || isWord && !slices.Contains(outcomes, key) && !notSetting.MatchString(key) && !secret.MatchString(key) {
-			r.settings.setNested(key, raw)
+			r.settings.setNested(key, raw, maxDepth)
 		}
 	}
 	if scalar(r.object["profile_dir"]) != "" { // whose name is new each time
 		r.settings.set("profiler_attached", "true")
 	}
 	r.clientBound = scalar(r.object["client_bound"]) != ""
-	r.settings.setNested("server", r.object["server_info"])
+	r.settings.setNested("server", r.object["server_info"], maxDepth)
 }
+
+// maxDepth is how many objects deep a setting may lie.
+const maxDepth = 3
 
 // setNested sets a scalar or a list of them, or else each within an object. Of a list of objects,
 // such as a router's workers, the first stands for all.
-func (s settings) setNested(key string, raw json.RawMessage) {
+func (s settings) setNested(key string, raw json.RawMessage, depth int) {
 	var fields object
 	var list []json.RawMessage
 	switch {
-	case strings.Count(key, ".") > 3:
+	case depth < 0:
 	case json.Unmarshal(raw, &fields) == nil:
 		for name, value := range fields {
 			if !ofTheMoment.MatchString(name) && !secret.MatchString(name) {
-				s.setNested(key+"."+name, value)
+				s.setNested(key+"."+name, value, depth-1)
 			}
 		}
 	case json.Unmarshal(raw, &list) != nil:
 		s.set(key, scalar(raw))
 	case len(list) > 0 && list[0][0] == '{':
-		s.setNested(key, list[0])
+		s.setNested(key, list[0], depth)
 	default:
 		var items []string
 		for _, item := range list {

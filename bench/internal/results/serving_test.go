@@ -109,6 +109,11 @@ func TestAReplyWithoutTextHasNoFirstToken(t *testing.T) {
 	same(t, [][]float64{d[TTFT].values, d[TPOT].values, d[E2E].values}, [][]float64{{1}, {2}, {5, 7}})
 }
 
+func TestRunsOfTwoKernelFilesAreNotPooled(t *testing.T) {
+	info := func(hash string) string { return load(`"server_info": {"kernel_files": {"attn.v2.cu": "` + hash + `"}}`) }
+	same(t, len(read(t, info("aa"), info("bb")).Runs), 2)
+}
+
 func TestKeysThatTachoAdds(t *testing.T) {
 	r := read(t, load(`"output_lens": [3, 0, 0], "ttfts": [1, 0, 0], "itls": [[2], [], []], "e2e_latencies": [5, 0, 0], "completed": 1, `+
 		`"failed": 1, "partial": true, "client_bound": true, "profile_dir": "traces/1"`)).Runs[0]
