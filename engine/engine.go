@@ -39,6 +39,7 @@ type Engine struct {
 	workspace    *workspace
 	compilations int
 	ran          variants
+	ranFP8       bool
 	misfits      map[string]string // by preferred variant, why it could not run an op
 	output       kernels.Tensor    // the sampled tokens, which outlast their step
 	parent       *Engine           // of a fork

@@ -85,6 +85,7 @@ func (e *Engine) programFor(s shape) (*program, error) {
 	e.compilations++
 	for user := e; user != nil; user = user.parent {
 		user.ran.add(p.ops)
+		user.ranFP8 = user.ranFP8 || slices.ContainsFunc(p.ops, func(op kernels.Op) bool { return op.Rounds == kernels.E4M3 })
 	}
 	e.noteMisfits(p.recorded)
 	return p, nil

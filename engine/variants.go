@@ -82,3 +82,11 @@ func (e *Engine) CheckForcedRan() error {
 	}
 	return nil
 }
+
+// RoundedInputs returns [kernels.E4M3] if a step so far has run a variant that rounds to it, and otherwise zero.
+func (e *Engine) RoundedInputs() kernels.DType {
+	if e.ranFP8 {
+		return kernels.E4M3
+	}
+	return 0
+}

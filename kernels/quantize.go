@@ -1,6 +1,11 @@
 package kernels
 
-import "math"
+import (
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+)
 
 // QuantBlock is how many inputs share a scale when they are multiplied with an
 // [I8] weight. A block, unlike a whole row, keeps a huge input from blunting most others.
@@ -23,6 +28,17 @@ func quantize[F float32 | float64](values []F) (scale float32) {
 		}
 	}
 	return largest / 127
+}
+
+// roundToFP8 rounds each block of inputs to [E4M3], at the power of two that
+// brings its largest to between 128 and 256.
+func roundToFP8(inputs []float64) {
+	for block := range slices.Chunk(inputs, QuantBlock) {
+		_, exponent := math.Frexp(floats.Norm(block, math.Inf(1)))
+		for i, v := range block {
+			block[i] = math.Ldexp(float64(e4m3Values[e4m3.encode(float32(math.Ldexp(v, 8-exponent)))]), exponent-8)
+		}
+	}
 }
 
 // MatrixBytes returns the size of a row-major matrix. One of type [I8] is

@@ -10,9 +10,10 @@ import (
 
 // Reference computes op in float64 on up to threads goroutines, rounding only
 // as it stores each simple op's output. memory returns the host's bytes from
-// an address on.
+// an address on. If op Rounds to [E4M3], so do the inputs of its [FP8] weights.
 func (op Op) Reference(memory func(addr uint64) []byte, threads int) {
 	for _, part := range op.Parts {
+		part.Rounds = op.Rounds
 		part.Reference(memory, threads)
 	}
 	if op.Def.Fused() {
@@ -27,7 +28,7 @@ func (op Op) Reference(memory func(addr uint64) []byte, threads int) {
 		}
 		return all
 	}
-	op.Def.reference(call{views(op.Out), views(op.In), op.Attr, threads})
+	op.Def.reference(call{views(op.Out), views(op.In), op.Attr, threads, op.Rounds})
 }
 
 // A call is an op as its reference sees it.
@@ -35,6 +36,7 @@ type call struct {
 	out, in []view
 	attr    []float64
 	threads int
+	rounds  DType
 }
 
 // each runs f for 0 to n-1, in any order.

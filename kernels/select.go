@@ -20,8 +20,8 @@ const (
 
 // Select returns the ops that dev runs for ops, each with its Variant set: the
 // one that forced has for its name, else the first of preferred that fits, else
-// the best that fits. A fused op gives way to its parts if no variant fits it,
-// if one of the parts is forced, or if only a part has a preferred variant.
+// the best that fits and does not round to [E4M3]. A fused op gives way to its parts
+// if no variant fits it, if one of the parts is forced, or if only a part has a preferred variant.
 func Select(dev Device, ops []Op, forced map[string]string, preferred ...string) ([]Op, error) {
 	var selected []Op
 	for _, op := range ops {
@@ -93,7 +93,7 @@ func choose(dev Device, op Op, variants []Variant, forced map[string]string, pre
 		return fallback, nil
 	}
 	for _, v := range variants {
-		if v.Misfit == "" && !isFile(dev, v.Name) {
+		if v.Misfit == "" && v.Rounds != E4M3 && !isFile(dev, v.Name) {
 			return v.Name, nil
 		}
 	}

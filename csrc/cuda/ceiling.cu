@@ -20,7 +20,7 @@ template <class T>
 DEVICE void multiply(const CeilingParams &p) {
   const uint4 v = p.data[threadIdx.x];
   const uint32_t a[4] = {v.x, v.y, v.z, v.w};
-  float sums[8][4];
+  std::conditional_t<std::is_same_v<T, int8_t>, int, float> sums[8][4];
   UNROLL for (int i = 0; i < 32; i++) sums[i / 4][i % 4] = i;
   ROLLED for (int round = 0; round < int(p.rounds); round++) {
     if constexpr (std::is_same_v<T, float>) {
@@ -28,15 +28,18 @@ DEVICE void multiply(const CeilingParams &p) {
         float &sum = sums[i / 4 % 8][i % 4];
         sum = fmaf(sum, __uint_as_float(v.x), __uint_as_float(v.y));
       }
+    } else if constexpr (sizeof(T) == 1) {  // which do twice as much
+      UNROLL for (int i = 0; i < 8; i++) ptx::mma_bytes(sums[i], a, v.w, v.x);
     } else {
       UNROLL for (int i = 0; i < 8; i++) ptx::mma<T>(sums[i], a, v.w, v.x);
     }
   }
   float total = 0;
   UNROLL for (int i = 0; i < 32; i++) total += sums[i / 4][i % 4];
-  if (total == 1e30f) p.data->x = 1;  // so that the sums have a use
+  if (total == 0.5e9f) p.data->x = 1;  // so that the sums have a use
 }
 
 KERNEL(multiply_bfloat16, 256, CeilingParams) { multiply<bfloat16>(p); }
 KERNEL(multiply_float16, 256, CeilingParams) { multiply<float16>(p); }
 KERNEL(multiply_float32, 256, CeilingParams) { multiply<float>(p); }
+KERNEL(multiply_int8, 256, CeilingParams) { multiply<int8_t>(p); }

@@ -4,7 +4,7 @@
 //   w  [n, k]      the same type, row-major
 //
 // Mapping:   a block takes 128×128 outputs and each warp 64×64, over three
-//            stages of 64 inputs. Consecutive blocks walk down a band of BAND
+//            stages of 64 inputs. Consecutive blocks walk down a band of eight
 //            tiles, so that those in flight share their inputs in the L2 cache.
 // Bound:     multiply-adds.
 // Numerics:  float32 sums in the order of k, with one rounding on store.
@@ -19,12 +19,10 @@
 
 template <class T, class Args>
 DEVICE void gemm(const Args &a) {
-  constexpr int SIDE = 128, DEPTH = 64, BAND = 8;
+  constexpr int SIDE = 128, DEPTH = 64;
   using G = Gemm<T, SIDE, SIDE, DEPTH, 3, 2>;
-  const int down = ceil_div(int(a.x.shape[0]), SIDE), across = gridDim.x / down;
-  const int band = blockIdx.x / (BAND * across), within = blockIdx.x % (BAND * across),
-            height = min(BAND, down - band * BAND);
-  const int first_row = (band * BAND + within % height) * SIDE, first_pair = within / height * G::PAIRS;
+  const int2 first = banded_tile(a.x.shape[0], SIDE);
+  const int first_row = first.x, first_pair = first.y / 2;
 
   G::multiply(a, data<T>(a.x), a.x.stride[0], first_row, first_pair, 0, ceil_div(int(a.x.shape[1]), DEPTH));
   G::finish(a, first_row, first_pair);

@@ -45,9 +45,18 @@ DEVICE void put_pair(const Tensor &t, int64_t at, int2 cols, float2 v) {
   if (cols.y != cols.x) put(t, at + cols.y, v.y);
 }
 
+// An element of t, whose type is T; or, if T is float, any.
+template <class T>
+DEVICE T element(const Tensor &t, int64_t i) {
+  if constexpr (std::is_same_v<T, float>)
+    return get(t, i);
+  else
+    return data<T>(t)[i];
+}
+
 // It loads all that it needs when it is made, after the wait for the previous
 // kernel, so that those loads can pass while the sums are still being worked out.
-// The bias and the residual are of type T.
+// The bias and the residual are elements of T.
 template <class T, class Args>
 struct Ending {
   static constexpr bool ROTATES = std::is_same_v<Args, NormQkvRopeArgs>,
@@ -60,10 +69,10 @@ struct Ending {
   Ending() = default;
 
   DEVICE Ending(const Args &a, int row, int pair) : row(row), cols(weight_rows(a, pair)) {
-    if (const T *b = data<T>(a.bias)) bias[0] = b[cols.x], bias[1] = b[cols.y];
+    if (a.bias.data) bias[0] = element<T>(a.bias, cols.x), bias[1] = element<T>(a.bias, cols.y);
     if constexpr (ADDS) {
-      const T *r = data<T>(a.residual) + row_at(a.residual, row);
-      residual[0] = r[cols.x], residual[1] = r[cols.y];
+      const int64_t at = row_at(a.residual, row);
+      residual[0] = element<T>(a.residual, at + cols.x), residual[1] = element<T>(a.residual, at + cols.y);
     }
     if constexpr (ROTATES) {
       const int dim = a.q.shape[2], at = cols.x % dim;
@@ -111,3 +120,9 @@ struct Ending {
   FOR_16_BIT_TYPES(define, norm_matmul, NormMatmulArgs)        \
   FOR_16_BIT_TYPES(define, norm_matmul_act, NormMatmulActArgs) \
   FOR_16_BIT_TYPES(define, norm_qkv_rope, NormQkvRopeArgs)
+
+// Instantiates `define(op, Args)`, for kernels that look at the activations' type as they run.
+#define FOR_PRODUCTS_OF_ANY_TYPE(define) define(matmul, MatmulArgs) define(matmul_add, MatmulAddArgs)
+#define FOR_OPS_OF_ANY_TYPE(define)                                                                \
+  define(matmul, MatmulArgs) define(matmul_add, MatmulAddArgs) define(norm_matmul, NormMatmulArgs) \
+      define(norm_matmul_act, NormMatmulActArgs) define(norm_qkv_rope, NormQkvRopeArgs)

@@ -46,6 +46,67 @@ DEVICE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 #undef MMA
 }
 
+// The products of two pairs of float16.
+DEVICE uint32_t multiply_halves(uint32_t a, uint32_t b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+// Two e4m3, in the low 16 bits, as two float16.
+DEVICE uint32_t widen_e4m3(uint32_t codes) {
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"(uint16_t(codes)));
+  return codes;
+#else
+  const uint32_t high = __byte_perm(codes, 0, 0x1404), rest = high >> 1 & 0x3f803f80;
+  const uint32_t nan = (rest + 0x00800080) & 0x40004000;                 // only a NaN carries so far
+  return multiply_halves((high & 0x80008000) | nan | rest, 0x5c005c00);  // by 2^8
+#endif
+}
+
+// Two floats as e4m3, the first in the low byte. They round to even, and saturate at ±448; a NaN stays.
+DEVICE uint32_t narrow_to_e4m3(float first, float second) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));
+  return codes;
+#else
+  auto code = [](float x) {
+    const float size = fminf(fabsf(x), 448);
+    const uint32_t exponent = max(__float_as_uint(size) >> 23, 121u), shift = (exponent + 20) << 23;
+    const uint32_t steps = __float_as_uint(size + __uint_as_float(shift)) - shift;  // the sum rounds
+    return x != x ? 0x7f : __float_as_uint(x) >> 31 << 7 | ((exponent - 121) * 8 + steps);
+  };
+  return code(first) | code(second) << 8;
+#endif
+}
+
+// As mma, for a 16×32 tile a and a 32×8 tile b of int8.
+DEVICE void mma_bytes(int (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// The same for e4m3. Before sm_89 it widens them.
+DEVICE void mma_bytes(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 890
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  UNROLL for (int low = 0; low < 32; low += 16) {
+    uint32_t wide[4];
+    UNROLL for (int i = 0; i < 4; i++) wide[i] = widen_e4m3(a[i] >> low);
+    mma<__half>(d, wide, widen_e4m3(b0 >> low), widen_e4m3(b1 >> low));
+  }
+#endif
+}
+
 // Loads four 8×8 tiles of 16-bit elements from shared memory, by the whole warp.
 // Lane i gives the address of row i % 8 of tile i / 8.
 DEVICE void ldmatrix(uint32_t (&r)[4], const void *row) {

@@ -49,26 +49,8 @@ DEVICE void splitk(const Params<Args> &p) {
   G::multiply(a, HAS_NORM<Args> ? normed : data<T>(a.x), HAS_NORM<Args> ? depth : a.x.stride[0], 0,
               first_pair, slices * share / shares, slices * (share + 1) / shares);
 
-  if (shares > 1) {
-    auto partial = [&](int of, int row, int pair) {
-      return reinterpret_cast<float2 *>(normed + rows * depth) +
-             ((blockIdx.x * shares + of) * rows + row) * G::PAIRS + pair;
-    };
-    auto own = [&](int row, int pair) { return G::sum(row, pair); };
-    auto of_all = [&](int row, int pair) {
-      float2 sum = {};
-      UNROLL for (int of = 0; of < 8; of++) {
-        float2 part = of < shares ? __ldcg(partial(of, row, pair)) : float2{};
-        sum.x += part.x, sum.y += part.y;
-      }
-      return sum;
-    };
-    G::each_sum(a, 0, first_pair, own,
-                [&](int row, int pair, float2 sum) { *partial(share, row, pair) = sum; });
-    if (!arrives_last(p.counters + blockIdx.x, shares)) return;
-    G::each_sum(a, 0, first_pair, of_all, [&](int row, int pair, float2 sum) { G::sum(row, pair) = sum; });
-  }
-  G::finish(a, 0, first_pair);
+  float2 *partials = reinterpret_cast<float2 *>(normed + rows * depth);
+  if (G::add_shares(a, 0, first_pair, partials, p.counters)) G::finish(a, 0, first_pair);
 }
 
 #define SPLITK_OF(T, op, Args, ROWS) \

@@ -31,19 +31,25 @@ func scaled[T any](d *device, full, simulated T) T {
 }
 
 func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
-	if t != kernels.BF16 && t != kernels.F16 && t != kernels.F32 {
-		return c, fmt.Errorf("cuda multiplies no %v weights, only bfloat16, float16 and float32", t)
+	floats := t // of the random operands
+	switch {
+	case t == kernels.I8 || t == kernels.E4M3:
+		floats = kernels.BF16
+	case t.Quantized():
+		t, floats = kernels.BF16, kernels.BF16 // as they are widened
+	case t != kernels.BF16 && t != kernels.F16 && t != kernels.F32:
+		return c, fmt.Errorf("cuda has no product in %v", t)
 	}
 	err = d.whenIdle(func() (err error) {
-		x, err := d.randomPastTheCache(t)
+		x, err := d.randomPastTheCache(floats)
 		if err != nil {
 			return err
 		}
 		var readErr, ownErr, libraryErr error
 		var libraryRate float64
 		c.Bytes, readErr = d.readRate(x)
-		c.FLOPs, ownErr = d.multiplyRate(x)
-		libraryRate, libraryErr = d.libraryRate(x)
+		c.FLOPs, ownErr = d.multiplyRate(t, x)
+		libraryRate, libraryErr = d.libraryRate(t, x)
 		c.FLOPs = max(c.FLOPs, libraryRate)
 		return cmp.Or(d.fatal, d.fault(cmp.Or(readErr, ownErr, libraryErr)), d.free(x.Addr))
 	})
@@ -76,26 +82,34 @@ func (d *device) readRate(x kernels.Tensor) (float64, error) {
 }
 
 // multiplyRate is that of FMA or mma.sync, on operands in registers.
-func (d *device) multiplyRate(x kernels.Tensor) (float64, error) {
+func (d *device) multiplyRate(t kernels.DType, x kernels.Tensor) (float64, error) {
 	blocks, rounds := scaled(d, 2*d.gpu.SMs, 1), scaled(d, 8192, 4)
-	return d.kernelRate("multiply_"+x.Type.String(), blocks, x, rounds, blocks*rounds*flopsPerRound)
+	work := blocks * rounds * flopsPerRound
+	if t.Size() == 1 {
+		t, work = kernels.I8, 2*work // every GPU with FP8 gives it int8's rate, but Hopper's mma.sync widens it
+	}
+	return d.kernelRate("multiply_"+t.String(), blocks, x, rounds, work)
 }
 
 // libraryRate is that of a large product by cuBLASLt, which may have faster instructions; or zero if it cannot run one.
-func (d *device) libraryRate(x kernels.Tensor) (float64, error) {
-	n := min(scaled(d, 8192, 64), int(math.Sqrt(float64(x.Len()/3)))/64*64)
+func (d *device) libraryRate(t kernels.DType, x kernels.Tensor) (float64, error) {
+	n := min(scaled(d, 8192, 128), int(math.Sqrt(float64(x.Len()/3)))/128*128)
 	square := func(i int) kernels.Tensor { return x.Slice(0, i*n*n, n*n).Reshape(n, n) }
+	w, variant := square(2), library.Name
+	if t == kernels.E4M3 {
+		w.Type, variant = kernels.FP8, libraryFP8.Name
+	}
 	b := kernels.NewBuilder(0, x.Type)
-	b.MatMul(square(0), square(1), kernels.Linear{Weight: kernels.Weight{Data: square(2)}})
+	b.MatMul(square(0), square(1), kernels.Linear{Weight: kernels.Weight{Data: w}})
 	ops, err := b.Ops()
 	if err != nil {
 		return 0, err
 	}
-	p := d.plan(ops[0], library.Name)
-	if p.Misfit != "" || d.checkVariant(ops[0], library.Name, p) != "" {
+	p := d.plan(ops[0], variant)
+	if p.Misfit != "" || d.checkVariant(ops[0], variant, p) != "" {
 		return 0, nil
 	}
-	return d.bestRate(2*n*n*n, func() error { return p.product.Run(d.libraryWorkspace, d.gpu.Stream()) })
+	return d.bestRate(2*n*n*n, func() error { return p.product.Run(d.libraryWorkspace, square(1).Addr, d.gpu.Stream()) })
 }
 
 func (d *device) kernelRate(name string, blocks int, x kernels.Tensor, rounds, work int) (float64, error) {

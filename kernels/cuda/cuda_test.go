@@ -37,12 +37,29 @@ func open(t testing.TB, o Options) *device {
 	return dev.(*device)
 }
 
+var quantized = []kernels.DType{kernels.FP8, kernels.MXFP4, kernels.NVFP4, kernels.I8}
+
+// casesOf leaves out, for a quantised type, the ops that have no weight.
+func casesOf(t kernels.DType) []optest.Case {
+	defs := kernels.Defs()
+	return slices.DeleteFunc(optest.Cases(), func(c optest.Case) bool {
+		def := defs[slices.IndexFunc(defs, func(d *kernels.Def) bool { return d.Name == c.Op })]
+		return t.Quantized() && !slices.ContainsFunc(def.In, func(o kernels.Operand) bool { return o.Weight })
+	})
+}
+
 func TestVariantsMatchTheReference(t *testing.T) {
 	d := open(t, Options{})
 	reached := map[string]bool{}
-	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
+	for _, dtype := range append([]kernels.DType{kernels.BF16, kernels.F16, kernels.F32}, quantized...) {
 		k := optest.Checker{Device: d, DType: dtype, Options: kernels.Options{Graph: dtype == kernels.F16}}
-		for _, c := range optest.Cases() {
+		if dtype.Quantized() {
+			k.Only = func(op kernels.Op, variant string) bool { // the slow variants on small cases alone
+				sizes := op.Dims()
+				return variant != kernels.Plain && variant != kernels.Unfused || sizes["rows"]*sizes["n"] < 300
+			}
+		}
+		for _, c := range casesOf(dtype) {
 			results, err := k.Check(c)
 			must(t, err)
 			for _, r := range results {
@@ -86,10 +103,10 @@ func machineCode(t *testing.T, arch string) map[string]string {
 
 func TestMachineCode(t *testing.T) {
 	// The kernels that some case launches.
-	noVariants := map[string]bool{"fill_random": true, "read_all": true, "multiply_bfloat16": true, "multiply_float16": true, "multiply_float32": true}
+	noVariants := map[string]bool{"fill_random": true, "read_all": true, "multiply_bfloat16": true, "multiply_float16": true, "multiply_float32": true, "multiply_int8": true}
 	d, launched := open(t, Options{}), maps.Clone(noVariants)
-	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16} {
-		for _, c := range optest.Cases() {
+	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.FP8, kernels.NVFP4, kernels.I8} {
+		for _, c := range casesOf(dtype) {
 			_, err := optest.Checker{Device: d, DType: dtype, Only: func(op kernels.Op, variant string) bool {
 				for _, l := range d.plan(op, variant).Launches {
 					launched[l.Kernel] = true
@@ -113,6 +130,16 @@ func TestMachineCode(t *testing.T) {
 			case regexp.MustCompile(`^(gemm|flash|splitkv|splitk_[mn])`).MatchString(name):
 				mma := map[bool]string{true: `HMMA\.16816\.F32\.BF16 `, false: `HMMA\.16816\.F32 `}[strings.Contains(name, "bfloat16")]
 				wanted = []string{mma, `LDSM\.16\.M88\.4`, `LDGSTS\.E\.BYPASS\.128`}
+			case strings.Contains(name, "_first_"): // which only prepare inputs
+			case regexp.MustCompile(`^(qgemv|qsplitk|w8a8)`).MatchString(name):
+				// Neither architecture has FP8 for mma.sync: on sm_90a it too is widened, by the hardware.
+				wanted = []string{map[bool]string{true: `IMMA\.16832\.S8\.S8`, false: `HMMA\.16816\.F32 `}[strings.Contains(name, "int8")]}
+				if arch == "sm_90a" && strings.Contains(name, "fp8") {
+					wanted = append(wanted, `F2FP\.F16\.E4M3\.UNPACK_B`)
+				}
+				if arch == "sm_90a" && name[0] == 'q' {
+					wanted = append(wanted, `(?s)LDG\.E\.EF\.128.*ACQBULK`)
+				}
 			case strings.HasPrefix(name, "gemv"):
 				wanted = []string{`LDG\.E\.EF\.128`} // evict-first
 			case name == "read_all":
@@ -121,6 +148,8 @@ func TestMachineCode(t *testing.T) {
 				instruction, want := " HMMA.16816.F32", 8
 				if name == "multiply_float32" {
 					instruction, want = " FFMA ", 16*32
+				} else if name == "multiply_int8" {
+					instruction = " IMMA.16832.S8.S8"
 				}
 				if got := strings.Count(body, instruction); got != want {
 					t.Errorf("%s for %s has %d of%s, want %d", name, arch, got, instruction, want)
@@ -165,6 +194,20 @@ func TestWeightsArriveAsTheHostWouldMakeThem(t *testing.T) {
 		got, want := make([]byte, w.Data.Bytes()), make([]byte, w.Data.Bytes())
 		must(t, d.Read(got, w.Data))
 		if kernels.Encode(want, dtype, values); !bytes.Equal(got, want) {
+			t.Errorf("the %v weight differs", dtype)
+		}
+	}
+
+	// Quantising these codes anew would change them, since no block reaches the largest.
+	codes := bytes.Repeat([]byte{0x12, 0xa3, 0x01}, 70*32)
+	src = append(src, kernels.Block{Rows: 70, Cols: 96, Data: codes, Type: kernels.FP8, Scales: &kernels.Scales{Data: stored, Type: kernels.BF16, Rows: 1, Cols: 96}})
+	for _, dtype := range quantized {
+		w, err := d.LoadWeight(dtype, src)
+		must(t, err)
+		size := kernels.MatrixBytes(dtype, 4*70, 96)
+		got, want := make([]byte, size), make([]byte, size)
+		must(t, d.Read(got, kernels.NewTensor(w.Data.Addr, kernels.I8, size)))
+		if src.Store(want, w.Data, 0, 0, 4*70); !bytes.Equal(got, want) || dtype == kernels.FP8 && !bytes.Contains(got, codes) {
 			t.Errorf("the %v weight differs", dtype)
 		}
 	}

@@ -37,6 +37,9 @@ type device struct {
 	staging     driver.Pinned
 	allocations map[uint64]bool
 
+	scratch      uint64 // see commonScratch
+	scratchBytes int
+
 	library          *cublaslt.Library // nil if libraryErr says why
 	libraryErr       error
 	libraryWorkspace uint64

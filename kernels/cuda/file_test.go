@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -37,13 +38,13 @@ func wantError(t *testing.T, err error, parts ...string) {
 }
 
 // passes checks the variant "mine" on each case of op that it fits.
-func passes(t *testing.T, d *device, op string) {
+func passes(t *testing.T, d *device, op string, dtype kernels.DType) {
 	t.Helper()
 	for _, c := range optest.Cases() {
 		if c.Op != op {
 			continue
 		}
-		results, err := optest.Checker{Device: d, DType: kernels.BF16, Only: func(_ kernels.Op, name string) bool { return name == "mine" }}.Check(c)
+		results, err := optest.Checker{Device: d, DType: dtype, Only: func(_ kernels.Op, name string) bool { return name == "mine" }}.Check(c)
 		must(t, err)
 		if results[0].Err != nil {
 			t.Errorf("%s: %v", c.Name, results[0].Err)
@@ -60,7 +61,7 @@ func TestFilesStartFromEveryVariant(t *testing.T) {
 	must(t, err)
 	for op, all := range variants {
 		for _, v := range all {
-			if v == library || testing.Short() && (op != v.Ops[len(v.Ops)-1] || v.Name == kernels.Plain && len(v.Ops) == 1) {
+			if isLibrary(v) || testing.Short() && (op != v.Ops[len(v.Ops)-1] || v.Name == kernels.Plain && len(v.Ops) == 1) {
 				continue
 			}
 			t.Run(op+"/"+v.Name, func(t *testing.T) {
@@ -69,7 +70,9 @@ func TestFilesStartFromEveryVariant(t *testing.T) {
 				text, extension, err := d.Source(op, v.Name)
 				must(t, err)
 				must(t, d.LoadFile("mine", write(t, filepath.Join(t.TempDir(), "mine"+extension), text)))
-				passes(t, d, op)
+				passes(t, d, op, cmp.Or(map[string]kernels.DType{
+					"qgemv": kernels.NVFP4, "qsplitk": kernels.FP8, "w8a8_fp8": kernels.FP8, "w8a8_int8": kernels.I8,
+				}[v.Name], kernels.BF16))
 				f := d.files[0]
 				for name, k := range f.code.Kernels {
 					if k.Awaits != (d.gpu.Arch >= 90) || k.SpillBytes != 0 || !slices.Contains(f.Kernels, k.Kernel) {

@@ -34,6 +34,22 @@ func (d *device) free(addr uint64) error {
 	return d.gpu.Free(addr)
 }
 
+// ownScratchBytes is the size from which programs, of which one runs at a time, share their scratch.
+const ownScratchBytes = 16 << 20
+
+// commonScratch returns that memory. What it has outgrown stays, since graphs hold its address.
+func (d *device) commonScratch(bytes int) (uint64, error) {
+	if bytes > d.scratchBytes {
+		bytes = max(bytes, 2*d.scratchBytes)
+		addr, err := d.alloc(bytes)
+		if err != nil {
+			return 0, err
+		}
+		d.scratch, d.scratchBytes = addr, bytes
+	}
+	return d.scratch, nil
+}
+
 func (d *device) Alloc(t kernels.DType, shape ...int) (kernels.Tensor, error) {
 	x := kernels.NewTensor(0, t, shape...)
 	err := d.do(func() (err error) {

@@ -20,13 +20,13 @@ type program struct {
 
 	pinned       driver.Pinned // the input, then the output
 	counters     uint64        // the start of one allocation
-	scratch      uint64        // the rest of it, which the ops use in turn
+	scratch      uint64        // which the ops use in turn: the rest of it, or the device's
 	scratchBytes int
 	graph        *driver.Graph
 	marks        []driver.Event // the start and end of the step; if timed, then those of its ops
 }
 
-// A call is one op's launches, or its product.
+// A call is one op's launches, and then any product.
 type call struct {
 	op       kernels.Op
 	launches []launch
@@ -61,10 +61,15 @@ func (p *program) compile(ops []kernels.Op) (err error) {
 		}
 		counterBytes, p.scratchBytes = max(counterBytes, (4*plans[i].Counters+255)&^255), max(p.scratchBytes, plans[i].ScratchBytes)
 	}
-	if p.counters, err = d.alloc(counterBytes + p.scratchBytes); err != nil {
+	if p.scratchBytes < ownScratchBytes {
+		p.counters, err = d.alloc(counterBytes + p.scratchBytes)
+		p.scratch = p.counters + uint64(counterBytes)
+	} else if p.scratch, err = d.commonScratch(p.scratchBytes); err == nil {
+		p.counters, err = d.alloc(counterBytes)
+	}
+	if err != nil {
 		return err
 	}
-	p.scratch = p.counters + uint64(counterBytes)
 	if err := d.gpu.Set(p.counters, 0, counterBytes); err != nil {
 		return err
 	}
@@ -126,12 +131,12 @@ func (p *program) launch() error {
 // for that, and neither is the library's.
 func (p *program) queue(c *call) (err error) {
 	d := p.dev
-	if c.product != nil {
-		err, d.chained = c.product.Run(d.libraryWorkspace, d.gpu.Stream()), false
-	}
 	for i := range c.launches {
 		l := &c.launches[i]
 		err, d.chained = cmp.Or(err, d.gpu.Launch(&l.Launch, d.chained && l.awaits)), d.info.Overlap && !p.options.NoOverlap
+	}
+	if c.product != nil {
+		err, d.chained = cmp.Or(err, c.product.Run(d.libraryWorkspace, p.scratch, d.gpu.Stream())), false
 	}
 	if err == nil && !p.options.Graph {
 		c.count()

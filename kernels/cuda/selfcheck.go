@@ -96,6 +96,9 @@ func (d *device) checkVariant(op kernels.Op, variant string, p plan) string {
 	}
 	failure := d.verdict(subject+map[bool]string{true: ".overlapping"}[d.info.Overlap], func() error {
 		types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
+		if t := quantization(op); t != 0 {
+			types = []kernels.DType{t}
+		}
 		sameCode := func(small kernels.Op, name string) bool {
 			return name == variant && d.plan(small, name).code(small) == code
 		}

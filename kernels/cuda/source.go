@@ -24,7 +24,7 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		return "", "", fmt.Errorf("variant %s of %s has no source, since it runs the op's parts; copy a variant of one of them", variant, op)
 	case at < 0:
 		return "", "", fmt.Errorf("%s has no built-in variant %q on cuda; `tacho op list %[1]s` names them", op, variant)
-	case variants[at] == library:
+	case isLibrary(variants[at]):
 		return "", "", fmt.Errorf("variant %s has no source, since it is NVIDIA's library; copy gemm instead", variant)
 	}
 	text = withHeaders(variants[at].File, map[string]bool{})
@@ -48,13 +48,15 @@ func withHeaders(name string, seen map[string]bool) string {
 }
 
 // opList matches the macros of linear.cuh that define kernels for several ops.
-var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_OPS_\w+)\(define\)((?:.*\\\n)+.*\n)`)
+var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_(?:OPS|PRODUCTS)_\w+)\(define\)((?:.*\\\n)+.*\n)`)
 
 func onlyKernelsOf(op, text string) string {
 	for _, list := range opList.FindAllStringSubmatch(text, -1) {
 		use := ""
 		if m := regexp.MustCompile(`\(define(, ` + op + `, \w+\))`).FindStringSubmatch(list[2]); m != nil {
 			use = "FOR_16_BIT_TYPES(${1}" + m[1] + "\n"
+		} else if m := regexp.MustCompile(`define(\(` + op + `, \w+\))`).FindStringSubmatch(list[2]); m != nil {
+			use = "${1}" + m[1] + "\n"
 		}
 		text = regexp.MustCompile(list[1]+`\((\w+)\)\n`).ReplaceAllString(strings.Replace(text, list[0], "", 1), use)
 	}

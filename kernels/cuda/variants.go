@@ -17,12 +17,9 @@ import (
 	"tacho/kernels/internal/abi"
 )
 
-// library is the one variant that has no file: cuBLASLt.
-var library = &decl.Variant{Name: "cublaslt", Ops: []string{"matmul", "matmul_add"}, Rank: 30}
-
 // builtIn returns each op's variants, best first.
 var builtIn = sync.OnceValues(func() (map[string][]*decl.Variant, error) {
-	all := []*decl.Variant{library}
+	all := []*decl.Variant{library, libraryFP8}
 	files, _ := fs.Glob(sources.Sources, "*.cu")
 	for _, file := range files {
 		text, _ := sources.Sources.ReadFile(file)
@@ -44,7 +41,7 @@ var builtIn = sync.OnceValues(func() (map[string][]*decl.Variant, error) {
 	return byOp, nil
 })
 
-// A plan is how a variant runs an op: by its launches, or else as a product of the library's.
+// A plan is how a variant runs an op: by its launches, and then any product of the library's.
 type plan struct {
 	decl.Plan
 	product *cublaslt.Product
@@ -53,14 +50,27 @@ type plan struct {
 
 // code names what a plan runs. Plans of one code differ only in their sizes.
 func (p plan) code(op kernels.Op) string {
-	if p.product != nil {
-		return fmt.Sprintf("cublaslt_%s_%v_to_%v_bias_%v", op.Def.Name, op.In[0].Type, op.Out[0].Type, op.In[2].Present())
-	}
 	var names []string
 	for _, l := range p.Launches {
 		names = append(names, l.Kernel)
 	}
+	if p.product != nil {
+		names = append(names, fmt.Sprintf("cublaslt_%s_%v_to_%v_bias_%v", op.Def.Name, op.In[0].Type, op.Out[0].Type, op.In[2].Present()))
+	}
+	if t := quantization(op); t != 0 {
+		names = append(names, t.String())
+	}
 	return strings.Join(names, "+")
+}
+
+// quantization returns the type of the op's quantised weight, or zero if it has none.
+func quantization(op kernels.Op) kernels.DType {
+	for _, x := range op.In {
+		if x.Type.Quantized() {
+			return x.Type
+		}
+	}
+	return 0
 }
 
 func (d *device) plan(op kernels.Op, variant string) (p plan) {
@@ -75,17 +85,10 @@ func (d *device) plan(op kernels.Op, variant string) (p plan) {
 		p.Plan = p.file.variant.Plan(op, d.target)
 	case i < 0:
 		p.Misfit = "does not exist"
-	case variants[i] != library:
-		p.Plan = variants[i].Plan(op, d.target)
-	case d.library == nil:
-		p.Misfit = fmt.Sprintf("needs its library (%v)", d.libraryErr)
+	case isLibrary(variants[i]):
+		p = d.planProduct(op, variants[i])
 	default:
-		if err := d.do(func() (err error) {
-			p.product, err = d.library.Plan(op)
-			return err
-		}); err != nil {
-			p.Misfit = err.Error()
-		}
+		p.Plan = variants[i].Plan(op, d.target)
 	}
 	return p
 }
@@ -96,11 +99,12 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 		if p.Misfit == "" {
 			p.Misfit = d.checkVariant(op, v.Name, p)
 		}
-		all = append(all, kernels.Variant{Name: v.Name, Misfit: p.Misfit})
+		all = append(all, kernels.Variant{Name: v.Name, Misfit: p.Misfit, Rounds: p.Rounds})
 	}
 	for _, f := range d.files {
 		if slices.Contains(f.Ops, op.Def.Name) {
-			all = append(all, kernels.Variant{Name: f.Variant, Misfit: d.plan(op, f.Variant).Misfit})
+			p := d.plan(op, f.Variant)
+			all = append(all, kernels.Variant{Name: f.Variant, Misfit: p.Misfit, Rounds: p.Rounds})
 		}
 	}
 	return all

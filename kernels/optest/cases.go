@@ -15,6 +15,7 @@ func Cases() []Case {
 	var all caseList
 	all.wideGains()
 	all.rowOps()
+	all.wholeBlockOps()
 	all.linearOps()
 	all.rotationOps()
 	all.attentionOps()

@@ -75,11 +75,12 @@ func (k Checker) Check(c Case) (results []Result, err error) {
 				trials[v.Rounds] = k.newTrial(c, v.Rounds)
 			}
 			t := trials[v.Rounds]
-			want, err := t.expected()
-			if err = errors.Join(err, t.err); err != nil {
+			if t.err != nil {
+				return nil, t.err
+			}
+			if r.Err, err = t.try(v.Name, k.Options); err != nil {
 				return nil, err
 			}
-			r.Err = t.try(v.Name, k.Options, want)
 		}
 		results = append(results, r)
 	}
@@ -105,40 +106,56 @@ func Float8Cache(op kernels.Op) kernels.DType {
 // A trial is a case on the device, and what the reference makes of it.
 type trial struct {
 	*Fixture
-	op       kernels.Op
-	expected func() ([][]float64, error)
+	op kernels.Op
+	// By the type of what passes between the parts of a fused op; zero for float64.
+	expected map[kernels.DType]func() ([][]float64, error)
 }
 
-func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
-	activation := k.Device.Activation(floatType(k.DType))
-	t := &trial{Fixture: newFixture(k.Device, k.DType, k.KVDType, activation, inputs, false)}
+func (k Checker) newTrial(c Case, rounds kernels.DType) *trial {
+	activation, inputs := k.Device.Activation(floatType(k.DType)), rounds
+	if rounds == kernels.E4M3 { // the reference rounds them itself, block by block
+		inputs = 0
+	}
+	t := &trial{Fixture: newFixture(k.Device, k.DType, k.KVDType, activation, inputs, false), expected: map[kernels.DType]func() ([][]float64, error){}}
 	t.op, t.err = t.record(c)
-	t.expected = sync.OnceValues(func() ([][]float64, error) {
-		dev, err := ref.Open(ref.Options{})
-		if err != nil {
-			return nil, err
-		}
-		defer dev.Close()
-		f := newFixture(dev, k.DType, k.KVDType, activation, inputs, true)
-		op, err := f.record(c)
-		if err != nil {
-			return nil, err
-		}
-		return f.run([]kernels.Op{op}, kernels.Options{})
-	})
+	for _, between := range []kernels.DType{0, activation} {
+		t.expected[between] = sync.OnceValues(func() ([][]float64, error) {
+			dev, err := ref.Open(ref.Options{Round: between})
+			if err != nil {
+				return nil, err
+			}
+			defer dev.Close()
+			f := newFixture(dev, k.DType, k.KVDType, activation, inputs, true)
+			op, err := f.record(c)
+			if err != nil {
+				return nil, err
+			}
+			op.Rounds = rounds
+			return f.run([]kernels.Op{op}, kernels.Options{})
+		})
+	}
 	return t
 }
 
-func (t *trial) try(variant string, o kernels.Options, want [][]float64) error {
-	selected, err := kernels.Select(t.dev, []kernels.Op{t.op}, map[string]string{t.op.Def.Name: variant})
-	if err != nil {
-		return err
+// try returns what is wrong with a variant, or else an error of the reference's.
+func (t *trial) try(variant string, o kernels.Options) (fault, err error) {
+	selected, fault := kernels.Select(t.dev, []kernels.Op{t.op}, map[string]string{t.op.Def.Name: variant})
+	if fault != nil {
+		return fault, nil
 	}
-	got, err := t.run(selected, o)
-	if err != nil {
-		return err
+	var between kernels.DType
+	if t.matrixType == kernels.I8 && selected[0].Def.Name == "norm" { // whose rounding moves many inputs by a step
+		between = t.activation
 	}
-	return t.compare(got, want, Narrowing(selected))
+	want, err := t.expected[between]()
+	if err != nil {
+		return nil, err
+	}
+	got, fault := t.run(selected, o)
+	if fault == nil {
+		fault = t.compare(got, want, Narrowing(selected))
+	}
+	return fault, nil
 }
 
 func (f *Fixture) record(c Case) (kernels.Op, error) {

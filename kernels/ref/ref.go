@@ -20,6 +20,8 @@ type Options struct {
 	// Round, if set, is the type that each simple op's output is rounded to,
 	// to show the error that the type alone causes.
 	Round kernels.DType
+	// Inputs, if it is [kernels.E4M3], rounds the inputs of FP8 weights as a variant that says so does.
+	Inputs kernels.DType
 }
 
 // Open returns a new reference Device.
@@ -29,13 +31,14 @@ func Open(o Options) (kernels.Device, error) {
 		return nil, err
 	}
 	info.PrefillRows = 256
-	return &device{info: info, activation: cmp.Or(o.Round, kernels.F64)}, nil
+	return &device{info: info, activation: cmp.Or(o.Round, kernels.F64), inputs: o.Inputs}, nil
 }
 
 type device struct {
 	host.Memory
 	info       kernels.Info
 	activation kernels.DType
+	inputs     kernels.DType
 }
 
 func (d *device) Info() kernels.Info { return d.info }
@@ -50,7 +53,7 @@ func (d *device) Variants(op kernels.Op) []kernels.Variant {
 	if op.Def.Fused() {
 		return nil
 	}
-	return []kernels.Variant{{Name: kernels.Plain}}
+	return []kernels.Variant{{Name: kernels.Plain, Rounds: d.inputs}}
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {

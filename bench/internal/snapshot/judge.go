@@ -47,7 +47,12 @@ func (s *Snapshot) noise(ran []kernels.Op) float64 {
 // rounding of the inputs moves it by, which is much where terms cancel.
 func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error) {
 	noise := s.noise(ran)
-	if s.want == nil {
+	var rounds kernels.DType
+	if slices.ContainsFunc(ran, func(op kernels.Op) bool { return op.Rounds == kernels.E4M3 }) {
+		rounds = kernels.E4M3
+	}
+	if s.want == nil || s.rounds != rounds {
+		s.rounds, s.nudge = rounds, 0
 		if s.want, err = s.reference(0); err != nil {
 			return v, err
 		}
@@ -181,6 +186,7 @@ func (s *Snapshot) reference(nudge float64) ([][]byte, error) {
 		return nil, err
 	}
 	memory[len(s.operands)] = make([]byte, b.WorkspaceBytes())
+	op.Rounds = s.rounds
 	op.Reference(func(addr uint64) []byte { return memory[addr>>shift][addr&(1<<shift-1):] }, runtime.GOMAXPROCS(0))
 	return memory[:len(op.Out)], nil
 }

@@ -24,6 +24,7 @@ type Snapshot struct {
 	operands    []operand // outputs, then inputs
 	want, moved [][]byte  // the reference's outputs, and those from inputs nudged by:
 	nudge       float64
+	rounds      kernels.DType // of the inputs, in those
 }
 
 // An operand is a view of a region of memory. Its Addr counts from the region's start.

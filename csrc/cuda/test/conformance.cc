@@ -55,14 +55,14 @@ void shared_address(Gpu &gpu) {
   expect_output(gpu, "shared_address", 32, offsets, want);
 }
 
-// Both are exact for the small whole numbers that are used here.
-uint32_t as_bf16(int n) { return bits_of(n) >> 16; }
-uint32_t as_f16(int n) {
+// Both are exact for the numbers that are used here.
+uint32_t as_bf16(float n) { return bits_of(n) >> 16; }
+uint32_t as_f16(float n) {
   const uint32_t bits = bits_of(n);
-  return n == 0 ? 0 : (bits >> 16 & 0x8000) | ((bits & 0x7fffffff) - ((127 - 15) << 23)) >> 13;
+  return n == 0 ? bits >> 16 : (bits >> 16 & 0x8000) | ((bits & 0x7fffffff) - ((127 - 15) << 23)) >> 13;
 }
 
-void mma(Gpu &gpu, const std::string &kernel, uint32_t (*encode)(int)) {
+void mma(Gpu &gpu, const std::string &kernel, uint32_t (*encode)(float)) {
   int a[16][16], b[16][8], c[16][8];
   auto draw = [](auto &matrix) {
     for (auto &row : matrix)
@@ -88,6 +88,75 @@ void mma(Gpu &gpu, const std::string &kernel, uint32_t (*encode)(int)) {
     }
   }
   expect_output(gpu, kernel, 32, in, want);
+}
+
+// As the OCP's specification gives it, for a code that is no NaN.
+float e4m3_value(uint32_t code) {
+  const int exponent = code >> 3 & 15, mantissa = code & 7;
+  return (code & 128 ? -1 : 1) *
+         (exponent ? std::ldexp(1 + mantissa / 8.f, exponent - 7) : std::ldexp(mantissa / 8.f, -6));
+}
+
+// The e4m3 are from 1 to 7.5 in size, so that even coarse sums of them are exact.
+void mma_bytes(Gpu &gpu, bool floats) {
+  uint32_t a[16][32], b[32][8];
+  auto draw = [&](auto &matrix) {
+    for (auto &row : matrix)
+      for (uint32_t &x : row)
+        x = floats ? (generator() & 128) + 0x38 + generator() % 6 * 4 : generator() & 255;
+  };
+  draw(a), draw(b);
+  auto value = [&](uint32_t code) { return floats ? e4m3_value(code) : int8_t(code); };
+  auto word = [&](float sum) { return floats ? bits_of(sum) : int(sum); };
+
+  Data in(32 * 10), want(32 * 4);
+  for (int lane = 0; lane < 32; lane++) {
+    const int group = lane >> 2, thread = lane % 4;
+    uint32_t *words = &in[10 * lane];
+    for (int i = 0; i < 16; i++) {
+      const int row = i < 4 || (i >= 8 && i < 12) ? group : group + 8;
+      words[i / 4] |= a[row][thread * 4 + (i & 3) + (i >= 8 ? 16 : 0)] << i % 4 * 8;
+    }
+    for (int i = 0; i < 8; i++)
+      words[4 + i / 4] |= b[thread * 4 + (i & 3) + (i >= 4 ? 16 : 0)][group] << i % 4 * 8;
+    for (int i = 0; i < 4; i++) {
+      float sum = lane + i;
+      words[6 + i] = word(sum);
+      for (int k = 0; k < 32; k++)
+        sum += value(a[i < 2 ? group : group + 8][k]) * value(b[k][thread * 2 + (i & 1)]);
+      want[4 * lane + i] = word(sum);
+    }
+  }
+  expect_output(gpu, floats ? "mma_e4m3" : "mma_int8", 32, in, want);
+}
+
+// 3 × -2 and 1.5 × 1.5; a subnormal times 2^14, and a tie; an overflow, and a subnormal result.
+void multiply_halves(Gpu &gpu) {
+  expect_output(gpu, "multiply_halves", 3,
+                {0x42003e00, 0xc0003e00, 0x02003c01, 0x74003e00, 0x74000400, 0x74003400},
+                {0xc6004080, 0x38003e02, 0x7c000100});
+}
+
+void widen_e4m3(Gpu &gpu) {
+  Data in;
+  for (uint32_t code = 0; code < 256; code++) in.push_back(0xabcd0000 | (code + 77) % 256 << 8 | code);
+  const Data got = gpu.run("widen_e4m3", 256, in, 256);
+  for (int i = 0; i < 512; i++) {
+    const uint32_t code = in[i / 2] >> i % 2 * 8 & 255, half = got[i / 2] >> i % 2 * 16 & 0xffff;
+    const uint32_t want = code % 128 == 127 ? 0x7fff : as_f16(e4m3_value(code));
+    if (want == 0x7fff ? half % 0x8000 <= 0x7c00 : half != want) fail(i / 2, half, want);
+  }
+}
+
+// Each value, each tie, and what lies just to either side of it.
+void narrow_to_e4m3(Gpu &gpu) {
+  Data in{bits_of(470), bits_of(-INFINITY), bits_of(NAN), bits_of(448)}, want{0xfe7e, 0x7e7f};
+  for (uint32_t code = 0; code < 126; code++) {
+    const uint32_t tie = bits_of((e4m3_value(code) + e4m3_value(code + 1)) / 2);
+    in.insert(in.end(), {bits_of(-e4m3_value(code)), tie, tie - 1, tie + 1});
+    want.insert(want.end(), {(code + code % 2) << 8 | 128 | code, (code + 1) << 8 | code});
+  }
+  expect_output(gpu, "narrow_to_e4m3", want.size(), in, want);
 }
 
 void ldmatrix(Gpu &gpu, bool transposed) {
@@ -212,6 +281,11 @@ const std::pair<const char *, void (*)(Gpu &)> CHECKS[] = {
     {"shared_address", shared_address},
     {"mma, bf16", [](Gpu &gpu) { mma(gpu, "mma_bf16", as_bf16); }},
     {"mma, f16", [](Gpu &gpu) { mma(gpu, "mma_f16", as_f16); }},
+    {"mma_bytes, int8", [](Gpu &gpu) { mma_bytes(gpu, false); }},
+    {"mma_bytes, e4m3", [](Gpu &gpu) { mma_bytes(gpu, true); }},
+    {"multiply_halves", multiply_halves},
+    {"widen_e4m3", widen_e4m3},
+    {"narrow_to_e4m3", narrow_to_e4m3},
     {"ldmatrix", [](Gpu &gpu) { ldmatrix(gpu, false); }},
     {"ldmatrix_transposed", [](Gpu &gpu) { ldmatrix(gpu, true); }},
     {"cp_async, cp_async_commit, cp_async_wait", cp_async},

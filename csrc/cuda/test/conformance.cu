@@ -41,6 +41,31 @@ DEVICE void multiply_fragments(const Words &p) {
 KERNEL(conformance_mma_bf16, 32, Words) { multiply_fragments<__nv_bfloat16>(p); }
 KERNEL(conformance_mma_f16, 32, Words) { multiply_fragments<__half>(p); }
 
+template <class Sum>
+DEVICE void multiply_bytes(const Words &p) {
+  const uint32_t *in = p.in + 10 * threadIdx.x;
+  const uint32_t a[4] = {in[0], in[1], in[2], in[3]};
+  Sum d[4];
+  memcpy(d, in + 6, sizeof d);
+  ptx::mma_bytes(d, a, in[4], in[5]);
+  store_four(p.out, d);
+}
+
+KERNEL(conformance_mma_int8, 32, Words) { multiply_bytes<int>(p); }
+KERNEL(conformance_mma_e4m3, 32, Words) { multiply_bytes<float>(p); }
+
+// Each thread turns two words into one.
+KERNEL(conformance_multiply_halves, 32, Words) {
+  p.out[threadIdx.x] = ptx::multiply_halves(p.in[2 * threadIdx.x], p.in[2 * threadIdx.x + 1]);
+}
+
+KERNEL(conformance_narrow_to_e4m3, 1024, Words) {
+  p.out[threadIdx.x] =
+      ptx::narrow_to_e4m3(__uint_as_float(p.in[2 * threadIdx.x]), __uint_as_float(p.in[2 * threadIdx.x + 1]));
+}
+
+KERNEL(conformance_widen_e4m3, 256, Words) { p.out[threadIdx.x] = ptx::widen_e4m3(p.in[threadIdx.x]); }
+
 // The input is 32 rows of four words, then the row that each lane points to.
 KERNEL(conformance_ldmatrix, 32, Words) {
   fill_shared(p.in, 128);

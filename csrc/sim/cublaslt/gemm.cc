@@ -14,6 +14,7 @@ constexpr int PANEL_M = 32;            // rows of a that stay in the cache
 float get(const Matrix &x, int64_t i, int64_t j) {
   int64_t at = i * x.row_step + j * x.col_step;
   if (x.type == CUDA_R_32F) return static_cast<const float *>(x.data)[at];
+  if (x.type == CUDA_R_8F_E4M3) return 256 * _cvtsh_ss(small_half(static_cast<const uint8_t *>(x.data)[at]));
   uint16_t bits = static_cast<const uint16_t *>(x.data)[at];
   return x.type == CUDA_R_16F ? _cvtsh_ss(bits) : __uint_as_float(uint32_t{bits} << 16);
 }
@@ -28,14 +29,14 @@ void put(const Matrix &x, int64_t i, int64_t j, float value) {
     static_cast<__nv_bfloat16 *>(x.data)[at] = to_bf16(value);
 }
 
-// Copies the k elements of a row as f32.
-void widen_row(float *to, const Matrix &x, int64_t row, int64_t k) {
+// Copies the k elements of a row as f32, times any scales, which are for so many rows.
+void widen_row(float *to, const Matrix &x, int64_t row, int64_t k, const float *scales, int64_t rows) {
   int64_t j = 0;
-  if (x.col_step == 1 && x.type != CUDA_R_32F)
+  if (x.col_step == 1 && element_bytes(x.type) == 2)
     for (; j + 8 <= k; j += 8)
       _mm256_storeu_ps(to + j, widen_eight(static_cast<const uint16_t *>(x.data) + row * x.row_step + j,
                                            x.type == CUDA_R_16F));
-  for (; j < k; j++) to[j] = get(x, row, j);
+  for (; j < k; j++) to[j] = get(x, row, j) * (scales ? scales[j / 128 * rows + row] : 1);
 }
 
 // The dot products of TILE_M rows of a with TILE_N rows of b. Rows are `depth` long, a multiple of 8.
@@ -71,11 +72,11 @@ void run_gemm(const Gemm &g) {
   const int64_t depth = round_up(g.k, 8);
   const Matrix b_transposed{g.b.data, g.b.type, g.b.col_step, g.b.row_step};
   std::vector<float> a(PANEL_M * depth), b(round_up(g.n, TILE_N) * depth);
-  for (int64_t j = 0; j < g.n; j++) widen_row(&b[j * depth], b_transposed, j, g.k);
+  for (int64_t j = 0; j < g.n; j++) widen_row(&b[j * depth], b_transposed, j, g.k, g.b_scales, g.n);
 
   for (int64_t top = 0; top < g.m; top += PANEL_M) {
     const int64_t rows = min(PANEL_M, g.m - top);
-    for (int64_t i = 0; i < rows; i++) widen_row(&a[i * depth], g.a, top + i, g.k);
+    for (int64_t i = 0; i < rows; i++) widen_row(&a[i * depth], g.a, top + i, g.k, g.a_scales, g.m);
     for (int64_t j = 0; j < g.n; j += TILE_N) {
       for (int64_t i = 0; i < rows; i += TILE_M) {
         float dots[TILE_M][TILE_N];

@@ -8,12 +8,14 @@
 
 namespace sim {
 
-inline size_t element_bytes(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
+inline size_t element_bytes(cudaDataType type) {
+  return type == CUDA_R_32F ? 4 : type == CUDA_R_8F_E4M3 ? 1 : 2;
+}
 
 // Element (i, j) is at i * row_step + j * col_step.
 struct Matrix {
   void *data;
-  cudaDataType type;  // f32, f16 or bf16
+  cudaDataType type;  // f32, f16, bf16, or for a and b e4m3
   int64_t row_step, col_step;
 };
 
@@ -22,7 +24,8 @@ struct Gemm {
   int64_t m, n, k;
   float alpha, beta;  // c is not read if beta is 0
   Matrix a, b, c, d;
-  Matrix bias;  // may have no data
+  Matrix bias;                       // may have no data
+  const float *a_scales, *b_scales;  // with e4m3: [k / 128, m] and [k / 128, n]
 };
 
 void run_gemm(const Gemm &gemm);

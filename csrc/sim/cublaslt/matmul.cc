@@ -25,6 +25,7 @@ struct Problem {
   int64_t m, n, k;
 
   bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool is_fp8() const { return layouts[A].type == CUDA_R_8F_E4M3; }
 };
 
 // What is inside a cublasLtMatmulAlgo_t.
@@ -50,10 +51,13 @@ uint32_t column_alignment(const Layout &layout) {
 
 void check_types(const Problem &p) {
   const auto &[a, b, c, d] = p.layouts;
-  LT_REQUIRE(a.type == b.type && (a.type == CUDA_R_16BF || a.type == CUDA_R_16F || a.type == CUDA_R_32F),
-             NOT_SUPPORTED, "A and B must both be bf16, f16 or f32");
-  LT_REQUIRE(c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F), NOT_SUPPORTED,
-             "C and D must both be f32 or both have the type of A");
+  LT_REQUIRE(a.type == b.type &&
+                 (a.type == CUDA_R_16BF || a.type == CUDA_R_16F || a.type == CUDA_R_32F || p.is_fp8()),
+             NOT_SUPPORTED, "A and B must both be bf16, f16, f32 or e4m3");
+  LT_REQUIRE(c.type == d.type &&
+                 (d.type == CUDA_R_32F || (p.is_fp8() ? element_bytes(d.type) == 2 : d.type == a.type)),
+             NOT_SUPPORTED,
+             "C and D must both be f32 or both have the type of A, or 16 bits if that is e4m3");
   LT_REQUIRE(p.has_bias() || p.operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT, NOT_SUPPORTED,
              "epilogue %u is not simulated", p.operation.epilogue);
   LT_REQUIRE(!p.has_bias() || p.operation.bias_type == -1 || p.operation.bias_type == d.type, NOT_SUPPORTED,
@@ -64,6 +68,23 @@ std::pair<int64_t, int64_t> shape_after(int32_t transpose, const Layout &layout)
   LT_REQUIRE(transpose == CUBLAS_OP_N || transpose == CUBLAS_OP_T, INVALID_VALUE, "unknown transform %d",
              transpose);
   return transpose == CUBLAS_OP_T ? std::pair(layout.cols, layout.rows) : std::pair(layout.rows, layout.cols);
+}
+
+// Of FP8, only Hopper's scales for each 128 inputs are simulated.
+void check_scales(const Problem &p) {
+  const Operation &o = p.operation;
+  for (int i : {A, B}) {
+    LT_REQUIRE((o.scale_modes[i] == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F) == p.is_fp8() &&
+                   !o.scales[i] == !p.is_fp8(),
+               NOT_SUPPORTED, "%c must have VEC128_32F scales if it is e4m3, and none otherwise", 'A' + i);
+    LT_REQUIRE(address_of(o.scales[i]) % VECTOR_BYTES == 0, INVALID_VALUE, "%c's scales are not aligned",
+               'A' + i);
+  }
+  if (!p.is_fp8()) return;
+  LT_REQUIRE(o.transpose_a == CUBLAS_OP_T && o.transpose_b == CUBLAS_OP_N && p.m % 4 == 0 && p.n % 4 == 0,
+             NOT_SUPPORTED, "scaled FP8 needs only A transposed, and m and n multiples of 4");
+  for (const Layout &x : p.layouts)
+    LT_REQUIRE(column_alignment(x) == VECTOR_BYTES, NOT_SUPPORTED, "FP8 needs columns aligned to 16 bytes");
 }
 
 Problem check_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
@@ -88,6 +109,7 @@ Problem check_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
                'A' + i, x.rows, x.ld);
   }
   p.m = m, p.n = n, p.k = k;
+  check_scales(p);
   return p;
 }
 
@@ -148,6 +170,10 @@ std::vector<Range> check_pointers(const Problem &p, const Algorithm &algorithm,
                NOT_SUPPORTED, "the bias is less aligned than when the algorithm was chosen");
     ranges.push_back({bias, p.m * element_bytes(p.layouts[D].type)});
   }
+  for (int i : {A, B})
+    if (p.is_fp8())
+      ranges.push_back(
+          {address_of(p.operation.scales[i]), (p.k + 127) / 128 * (i == A ? p.m : p.n) * sizeof(float)});
   return ranges;
 }
 
@@ -205,7 +231,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     const Job job{
         {p.m, p.n, p.k, alpha, beta, view(a, p.layouts[A], p.operation.transpose_a),
          view(b, p.layouts[B], p.operation.transpose_b), view(c, p.layouts[C]), view(d, p.layouts[D]),
-         Matrix{p.has_bias() ? p.operation.bias : nullptr, p.layouts[D].type, 1, 0}},
+         Matrix{p.has_bias() ? p.operation.bias : nullptr, p.layouts[D].type, 1, 0}, p.operation.scales[A],
+         p.operation.scales[B]},
         workspace,
         algorithm.workspace_bytes};
     const LibraryKernel kernel{"cublasLtMatmul", run_job, &job, sizeof job, ranges.data(), ranges.size()};

@@ -137,6 +137,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
       operation.bias = attribute.as<void *>();
     else if (name == CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE)
       operation.bias_type = attribute.as<int32_t>();
+    else if (name == CUBLASLT_MATMUL_DESC_A_SCALE_MODE || name == CUBLASLT_MATMUL_DESC_B_SCALE_MODE)
+      operation.scale_modes[name == CUBLASLT_MATMUL_DESC_B_SCALE_MODE] = attribute.as<int32_t>();
+    else if (name == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER || name == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)
+      operation.scales[name == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER] = attribute.as<const float *>();
     else
       LT_REQUIRE(false, NOT_SUPPORTED, "attribute %d is not simulated", name);
   });

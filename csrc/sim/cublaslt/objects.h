@@ -39,6 +39,9 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   void *bias = nullptr;
   int32_t bias_type = -1;  // that of D
+  int32_t scale_modes[2] = {CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
+                            CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F};  // of A and B
+  const float *scales[2] = {};
 };
 
 struct Preference {

@@ -68,6 +68,21 @@ inline __nv_bfloat162 to_bf16_pair(float low, float high) { return {to_bf16(low)
 inline __half2 to_f16_pair(float low, float high) { return {to_f16(low), to_f16(high)}; }
 inline float2 from_f16_pair(__half2 pair) { return {from_f16(pair.x), from_f16(pair.y)}; }
 
+// The first two of four floats.
+inline uint32_t to_halves(__m128 x) { return _mm_cvtsi128_si32(_mm_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+
+// The float16 that is 2^-8 of an e4m3.
+inline uint32_t small_half(uint8_t code) {
+  return code % 128 == 127 ? NAN_16 : (code & 128) << 8 | (code & 127) << 7;
+}
+
+inline uint32_t to_e4m3(float x) {
+  if (isnan(x)) return 0x7f;
+  const float size = fminf(fabsf(x), 448);
+  const int exponent = ilogbf(fmaxf(size, 0x1p-6f));
+  return (signbit(x) ? 128 : 0) + 8 * (exponent + 6) + int(rintf(ldexpf(size, 3 - exponent)));
+}
+
 // Loads eight f16 or bf16 elements.
 inline __m256 widen_eight(const uint16_t *from, bool is_f16) {
   __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i *>(from));

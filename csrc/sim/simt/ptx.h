@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "simt/access.h"
+#include "simt/numbers.h"
 #include "simt/thread.h"
 
 namespace sim {
@@ -55,6 +56,34 @@ SIM_INLINE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t
   d[1] += product[1];
   d[2] += product[8 * 8];
   d[3] += product[8 * 8 + 1];
+}
+
+inline uint32_t multiply_halves(uint32_t a, uint32_t b) {
+  return sim::to_halves(_mm_cvtph_ps(_mm_cvtsi32_si128(a)) * _mm_cvtph_ps(_mm_cvtsi32_si128(b)));
+}
+
+inline uint32_t widen_e4m3(uint32_t codes) {
+  return multiply_halves(sim::small_half(codes) | sim::small_half(codes >> 8) << 16, 0x5c005c00);  // by 2^8
+}
+
+inline uint32_t narrow_to_e4m3(float first, float second) {
+  return sim::to_e4m3(first) | sim::to_e4m3(second) << 8;
+}
+
+// Two products of float16, which holds both kinds of byte: those of each register's halves. The sums of int8
+// are exact.
+template <class Sum>
+void mma_bytes(Sum (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, int line = __builtin_LINE()) {
+  auto widen = [](uint32_t two) {
+    return std::is_same_v<Sum, int> ? sim::to_halves(_mm_setr_ps(int8_t(two), int8_t(two >> 8), 0, 0))
+                                    : widen_e4m3(two);
+  };
+  float product[4] = {};
+  for (int low = 0; low < 32; low += 16) {
+    const uint32_t wide[4] = {widen(a[0] >> low), widen(a[1] >> low), widen(a[2] >> low), widen(a[3] >> low)};
+    mma<__half>(product, wide, widen(b0 >> low), widen(b1 >> low), line);
+  }
+  for (int i = 0; i < 4; i++) d[i] += Sum(product[i]);
 }
 
 SIM_INLINE void ldmatrix(uint32_t (&r)[4], const void *row, int line = __builtin_LINE()) {

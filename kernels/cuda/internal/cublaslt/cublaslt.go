@@ -79,16 +79,28 @@ type Product struct {
 	library       *Library
 	product       *C.Product
 	w, x, y, bias kernels.Tensor
+
+	// ScratchBytes is the size of the operands that it reads from scratch: a
+	// quantised w in x's type; or, for FP8 inputs, x in e4m3, then its scales as
+	// [k/128, rows], then those of w as [k/128, n].
+	ScratchBytes int
 }
 
-var dataTypes = map[kernels.DType]C.cudaDataType_t{kernels.F32: C.CUDA_R_32F, kernels.F16: C.CUDA_R_16F, kernels.BF16: C.CUDA_R_16BF}
+var dataTypes = map[kernels.DType]C.cudaDataType_t{kernels.F32: C.CUDA_R_32F, kernels.F16: C.CUDA_R_16F, kernels.BF16: C.CUDA_R_16BF, kernels.E4M3: C.CUDA_R_8F_E4M3}
 
 // Plan picks an algorithm for op. Its error says why the library does not fit.
-func (l *Library) Plan(op kernels.Op) (*Product, error) {
+func (l *Library) Plan(op kernels.Op, fp8Inputs bool) (*Product, error) {
 	p := &Product{library: l, y: op.Out[0], x: op.In[0], w: op.In[1], bias: op.In[2]}
 	adds := op.Def.Name == "matmul_add"
+	rows, n, k := p.x.Shape[0], p.w.Shape[0], p.w.Shape[1]
+	if p.w.Type.ScaleBlock() > 0 {
+		p.w = kernels.NewTensor(0, p.x.Type, n, k)
+		p.ScratchBytes = p.w.Bytes()
+	}
 	t := p.w.Type
 	switch {
+	case fp8Inputs && (rows%4 != 0 || n%4 != 0 || k%kernels.QuantBlock != 0 || decl.Alignment(p.y) < 16):
+		return nil, errors.New("needs rows and n multiples of 4, k of 128, and an aligned output")
 	case adds && op.In[3] != p.y:
 		return nil, errors.New("needs to add in place")
 	case t.Size() != 2 || p.x.Type != t || p.y.Type != t && p.y.Type != kernels.F32:
@@ -98,9 +110,12 @@ func (l *Library) Plan(op kernels.Op) (*Product, error) {
 	case min(decl.Alignment(p.x), decl.Alignment(p.w)) < 16:
 		return nil, errors.New("needs rows aligned to 16 bytes")
 	}
+	if fp8Inputs {
+		p.x, p.w = kernels.NewTensor(0, kernels.E4M3, rows, k), kernels.NewTensor(op.In[1].Addr, kernels.E4M3, n, k)
+		p.ScratchBytes = p.x.Bytes() + (rows+n)*k/kernels.QuantBlock*kernels.F32.Size()
+	}
 	problem := C.Problem{
-		in_type: dataTypes[t], out_type: dataTypes[p.y.Type],
-		rows: C.int64_t(p.x.Shape[0]), n: C.int64_t(p.w.Shape[0]), k: C.int64_t(p.w.Shape[1]),
+		in_type: dataTypes[p.x.Type], out_type: dataTypes[p.y.Type], rows: C.int64_t(rows), n: C.int64_t(n), k: C.int64_t(k),
 		w_stride: C.int64_t(p.w.Stride[0]), x_stride: C.int64_t(p.x.Stride[0]), y_stride: C.int64_t(p.y.Stride[0]),
 		adds: C.bool(adds), has_bias: C.bool(p.bias.Present()),
 	}
@@ -121,8 +136,14 @@ func (l *Library) Plan(op kernels.Op) (*Product, error) {
 }
 
 // Run queues the product on a CUstream.
-func (p *Product) Run(workspace uint64, stream unsafe.Pointer) error {
-	addr := func(x kernels.Tensor) C.uint64_t { return C.uint64_t(x.Addr) }
-	return check(C.tacho_lt_run(p.library.handle, p.product, addr(p.w), addr(p.x), addr(p.y), addr(p.bias),
-		C.uint64_t(workspace), WorkspaceBytes, stream))
+func (p *Product) Run(workspace, scratch uint64, stream unsafe.Pointer) error {
+	at := C.Addresses{w: C.uint64_t(p.w.Addr), x: C.uint64_t(p.x.Addr), y: C.uint64_t(p.y.Addr), bias: C.uint64_t(p.bias.Addr)}
+	if p.x.Type == kernels.E4M3 {
+		at.x = C.uint64_t(scratch)
+		at.x_scales = at.x + C.uint64_t(p.x.Bytes())
+		at.w_scales = at.x_scales + C.uint64_t(p.x.Len()/kernels.QuantBlock*kernels.F32.Size())
+	} else if p.ScratchBytes > 0 {
+		at.w = C.uint64_t(scratch)
+	}
+	return check(C.tacho_lt_run(p.library.handle, p.product, at, C.uint64_t(workspace), WorkspaceBytes, stream))
 }

@@ -39,6 +39,13 @@ cublasStatus_t tacho_lt_destroy(cublasLtHandle_t handle) { return Destroy(handle
 #define SET(setter, object, attribute, type, value) \
   TRY(setter(object, attribute, &(type){value}, sizeof(type)))
 
+static cublasStatus_t point_at_scales(cublasLtMatmulDesc_t operation, uint64_t w, uint64_t x) {
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  SET(MatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, uint64_t, w);
+  SET(MatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, uint64_t, x);
+  return status;
+}
+
 // cuBLASLt is column-major, so it sees yᵀ[n, rows] = (wᵀ)ᵀ·xᵀ, with a bias for each of its rows.
 cublasStatus_t tacho_lt_plan(cublasLtHandle_t handle, Problem p, uint64_t workspace_bytes, uint64_t bias,
                              Product *out) {
@@ -48,6 +55,12 @@ cublasStatus_t tacho_lt_plan(cublasLtHandle_t handle, Problem p, uint64_t worksp
     SET(MatmulDescSetAttribute, out->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t,
         CUBLASLT_EPILOGUE_BIAS);
     SET(MatmulDescSetAttribute, out->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uint64_t, bias);
+  }
+  if (p.in_type == CUDA_R_8F_E4M3) {  // without FAST_ACCUM, so that each block's sum is added in float32
+    const int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    SET(MatmulDescSetAttribute, out->operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, int32_t, mode);
+    SET(MatmulDescSetAttribute, out->operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, int32_t, mode);
+    TRY(point_at_scales(out->operation, 16, 16));  // the choice looks only at their alignment
   }
   TRY(MatrixLayoutCreate(&out->w, p.in_type, p.k, p.n, p.w_stride));
   TRY(MatrixLayoutCreate(&out->x, p.in_type, p.k, p.rows, p.x_stride));
@@ -85,11 +98,14 @@ void tacho_lt_free(Product *p) {
   if (p->operation) MatmulDescDestroy(p->operation);
 }
 
-cublasStatus_t tacho_lt_run(cublasLtHandle_t handle, const Product *p, uint64_t w, uint64_t x, uint64_t y,
-                            uint64_t bias, uint64_t workspace, uint64_t workspace_bytes, void *stream) {
+cublasStatus_t tacho_lt_run(cublasLtHandle_t handle, const Product *p, Addresses at, uint64_t workspace,
+                            uint64_t workspace_bytes, void *stream) {
   cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  if (bias) SET(MatmulDescSetAttribute, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uint64_t, bias);
-  TRY(Matmul(handle, p->operation, &(float){1}, (void *)w, p->w, (void *)x, p->x, &p->beta, (void *)y, p->y,
-             (void *)y, p->y, &p->algorithm, (void *)workspace, workspace_bytes, stream));
+  if (at.bias)
+    SET(MatmulDescSetAttribute, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uint64_t, at.bias);
+  if (at.w_scales) TRY(point_at_scales(p->operation, at.w_scales, at.x_scales));
+  TRY(Matmul(handle, p->operation, &(float){1}, (void *)at.w, p->w, (void *)at.x, p->x, &p->beta,
+             (void *)at.y, p->y, (void *)at.y, p->y, &p->algorithm, (void *)workspace, workspace_bytes,
+             stream));
   return status;
 }

@@ -20,6 +20,11 @@ typedef struct {
   float beta;
 } Product;
 
+// An e4m3 matrix has a float32 scale for each 128 inputs of a row, as [k / 128, its rows].
+typedef struct {
+  uint64_t w, x, y, bias, w_scales, x_scales;
+} Addresses;
+
 // Returns NULL, or why the library cannot be used.
 const char *tacho_lt_load(void);
 
@@ -32,5 +37,5 @@ cublasStatus_t tacho_lt_destroy(cublasLtHandle_t);
 cublasStatus_t tacho_lt_plan(cublasLtHandle_t, Problem, uint64_t workspace_bytes, uint64_t bias, Product *);
 void tacho_lt_free(Product *);
 
-cublasStatus_t tacho_lt_run(cublasLtHandle_t, const Product *, uint64_t w, uint64_t x, uint64_t y,
-                            uint64_t bias, uint64_t workspace, uint64_t workspace_bytes, void *stream);
+cublasStatus_t tacho_lt_run(cublasLtHandle_t, const Product *, Addresses, uint64_t workspace,
+                            uint64_t workspace_bytes, void *stream);

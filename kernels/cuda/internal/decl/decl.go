@@ -24,6 +24,8 @@ type Variant struct {
 	Ops  []string
 	Rank int // of those that fit, the highest is the default
 
+	Rounds kernels.DType // see [kernels.Variant]
+
 	names   map[string]bool // that expressions may use
 	kernels []name
 	steps   []func(*scope, *Plan)
@@ -35,6 +37,7 @@ type Plan struct {
 	Launches     []Launch
 	ScratchBytes int
 	Counters     int
+	Rounds       kernels.DType
 }
 
 // A Launch is one kernel's.
@@ -85,6 +88,10 @@ func (v *Variant) parseLine(keyword, rest string) (err error) {
 		v.Name = rest
 	case "rank":
 		v.Rank, err = strconv.Atoi(rest)
+	case "rounds":
+		if v.Rounds = typeNamed(rest); v.Rounds != kernels.E4M3 {
+			return fmt.Errorf("a variant can say only that it rounds to %v", kernels.E4M3)
+		}
 	case "ops":
 		err = v.addOps(strings.Fields(rest))
 	case "let":
@@ -107,7 +114,7 @@ func (v *Variant) parseLine(keyword, rest string) (err error) {
 	case "launch":
 		err = v.addLaunch(rest)
 	default:
-		err = fmt.Errorf("%q is none of name, ops, rank, needs, let, scratch, counters and launch", keyword)
+		err = fmt.Errorf("%q is none of name, ops, rank, rounds, needs, let, scratch, counters and launch", keyword)
 	}
 	return err
 }
@@ -192,6 +199,6 @@ func (v *Variant) Plan(op kernels.Op, t Target) (p Plan) {
 		}
 	}
 	s.require(p.Launches != nil, "has no launch for it")
-	p.Misfit = s.misfit
+	p.Misfit, p.Rounds = s.misfit, v.Rounds
 	return p
 }

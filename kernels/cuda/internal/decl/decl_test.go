@@ -27,6 +27,7 @@ func TestDeclarations(t *testing.T) {
 		"launch k grid(1, 65536) block(1)":                                                                                 "past CUDA's limits",
 		"launch k grid(1) block(64, 32)":                                                                                   "past CUDA's limits",
 		"launch k grid(1) block(1) shared(1001)":                                                                           "needs 1001 bytes of shared memory, and this GPU has 1000",
+		"scratch is(w, bfloat16) + 2 * is(w, nvfp4) + 4 * is(bias, fp8)" + launch:                                          " 1 0",
 		"launch k grid(1) block(1) when(0)":                                                                                "has no launch",
 
 		"rank 1":                        "x.cu: a declaration needs its ops and a launch",
@@ -37,6 +38,8 @@ func TestDeclarations(t *testing.T) {
 		"scratch 1.5":                   "1.5 means nothing here",
 		"scratch ceil(1)":               "ceil(1) means nothing here",
 		"scratch 1 +":                   "not an expression",
+		"scratch is(w, fp7)":            "is(w, fp7) means nothing here",
+		"rounds int8":                   "only that it rounds to float8_e4m3fn",
 		"needs rows < 4":                "quotes",
 		"launch k grid(1)":              "a launch is",
 		"launch k grid(1) threads(1)":   "a launch is",

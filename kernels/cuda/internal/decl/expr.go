@@ -34,7 +34,24 @@ var operators = map[token.Token]func(a, b int) int{
 }
 
 // arity has each function's number of arguments, or -1 for one or more.
-var arity = map[string]int{"min": -1, "max": -1, "ceil": 2, "pick": 3, "has": 1, "bits": 1, "same": -1, "aligned": -1}
+var arity = map[string]int{"min": -1, "max": -1, "ceil": 2, "pick": 3, "has": 1, "bits": 1, "is": 2, "same": -1, "aligned": -1}
+
+// typeNamed returns the type of that name, or zero.
+func typeNamed(name string) kernels.DType {
+	for t := kernels.F32; t <= kernels.NVFP4; t++ {
+		if t.String() == name {
+			return t
+		}
+	}
+	return 0
+}
+
+func bitsOf(t kernels.DType) int {
+	if t == kernels.MXFP4 || t == kernels.NVFP4 {
+		return 4
+	}
+	return 8 * t.Size()
+}
 
 // callOf returns the name and arguments of a call, or nothing if e is none.
 func callOf(e ast.Expr) (string, []ast.Expr) {
@@ -72,6 +89,9 @@ func (v *Variant) check(all ...ast.Expr) error {
 		case *ast.CallExpr:
 			name, args := callOf(e)
 			known, inner = len(args) > 0 && (arity[name] < 0 || arity[name] == len(args)), args
+			if known && name == "is" {
+				known, inner = typeNamed(types.ExprString(args[1])) != 0, args[:1]
+			}
 		}
 		if !known {
 			return fmt.Errorf("%s means nothing here", types.ExprString(e))
@@ -159,11 +179,14 @@ func (s *scope) call(name string, args []ast.Expr) int {
 			present = append(present, x)
 		}
 	}
+	first := s.tensors[types.ExprString(args[0])].Type
 	switch name {
 	case "has":
 		return truth(present != nil || s.eval(args[0]) != 0)
 	case "bits":
-		return 8 * s.tensors[types.ExprString(args[0])].Type.Size()
+		return bitsOf(first)
+	case "is":
+		return truth(first == typeNamed(types.ExprString(args[1])))
 	case "same":
 		return truth(!slices.ContainsFunc(present, func(x kernels.Tensor) bool { return x.Type != present[0].Type }))
 	case "aligned":
@@ -188,7 +211,7 @@ func (s *scope) call(name string, args []ast.Expr) int {
 func Alignment(x kernels.Tensor) int {
 	bits := x.Addr | 256
 	for _, stride := range x.Stride[:max(x.Rank()-1, 0)] {
-		bits |= uint64(stride * x.Type.Size())
+		bits |= uint64((stride*bitsOf(x.Type) + 7) / 8)
 	}
 	return int(bits & -bits)
 }

@@ -21,7 +21,7 @@ func pattern(text string) *regexp.Regexp {
 		parts[i] = regexp.QuoteMeta(parts[i])
 	}
 	for i, m := range placeholder.FindAllStringSubmatch(text, -1) {
-		parts[i] += map[bool]string{true: `[a-z]+\d+`, false: `\d+`}[m[1] != ""]
+		parts[i] += map[bool]string{true: `[a-z]+\d+(_e\dm\d[a-z]*)?`, false: `\d+`}[m[1] != ""]
 	}
 	return regexp.MustCompile("^" + strings.Join(parts, "") + "$")
 }

@@ -1,0 +1,91 @@
+// qsplitk: the linear ops for up to some hundred rows, with quantised weights widened in registers.
+//
+//   x  [rows, k]   16 bits
+//   w  [n, k]      fp8, mxfp4, nvfp4 or int8
+//
+// Mapping:   a first kernel stages x in scratch, through the norm. Then a block
+//            takes 64 of its rows, 64 of w's, and one of gridDim.y shares of k.
+//            Inputs pass through a ring in shared memory, and weights do not.
+//            The last block of a tile adds the shares.
+// Bound:     memory, up to about 64 rows.
+// Numerics:  see staged.cuh; float32 sums, with the shares added in their own order.
+// Limits:    RMS norm only, and no norm of queries and keys. Past 256 rows the
+//            fused ops give way to their parts, which have faster variants.
+// Reference: kernels/matmul.go, kernels/fused.go
+//
+//: ops      matmul matmul_add norm_matmul norm_matmul_act norm_qkv_rope
+//: rank     25
+//: needs    bits(w) <= 8                                      "quantised weights"
+//: needs    rows <= 256 || !has(norm_weight)                  "at most 256 rows"
+//: needs    bits(x) == 16                                     "16-bit inputs"
+//: needs    same(x, norm_weight) || bits(norm_weight) == 32   "a norm's weight of that type or of float32"
+//: needs    k % 32 == 0 && aligned(x, norm_weight)            "k a multiple of 32, and rows aligned to 16 bytes"
+//: needs    !has(center) && !has(norm_bias)                   "an RMS norm"
+//: needs    !has(q_norm) && !has(k_norm) && dim % 2 == 0      "an even head size, and no QK norm"
+//: let      height = min(rows, 64)
+//: let      pitch = pick(is(w, int8), 192, 320)
+//: let      tiles = ceil(rows, 64) * ceil(n, 64)
+//: let      shares = max(1, min(3 * sms / tiles, k / 512, 8))
+//: let      bytes = 3 * ceil(height, 8) * 8 * pitch
+//: scratch  ceil(k, 128) * rows * pitch + pick(shares > 1, 4 * shares * tiles * height * 64, 0)
+//: counters tiles
+//: launch   qsplitk_first_{op}       grid(rows)  block(512)  shared(128)
+//: launch   qsplitk_{op}_{type(w)}   grid(tiles, shares)  block(128)  shared(bytes)  when(bits(w) == 8)
+//: launch   qsplitk_{op}_fp4         grid(tiles, shares)  block(128)  shared(bytes)  when(bits(w) == 4)
+#include "gemm.cuh"
+#include "qstream.cuh"
+
+constexpr int SIDE = 64, STAGES = 3;
+using Sums = TileSums<float, SIDE, SIDE>;
+
+template <class Run, class Args>
+DEVICE void qsplitk(const Params<Args> &p) {
+  using Stream = QuantStream<Run, 2>;
+  constexpr int PITCH = Stream::PITCH, CHUNKS = Stream::SCALE_AT / 16 + 1;
+  const Args &a = p.args;
+  const int rows = a.x.shape[0], down = ceil_div(rows, SIDE), steps = step_count(a);
+  const int first_row = blockIdx.x % down * SIDE, first_pair = blockIdx.x / down * Sums::PAIRS;
+  const int height = min(SIDE, rows - first_row), stage_bytes = ceil_div(height, 8) * 8 * PITCH;
+  const int from = steps * blockIdx.y / gridDim.y, to = steps * (blockIdx.y + 1) / gridDim.y;
+  uint8_t *staged = reinterpret_cast<uint8_t *>(p.scratch);
+  auto stage = [&](int step) { return shared<uint8_t>() + step % STAGES * stage_bytes; };
+  auto fetch = [&](int step) {
+    ROLLED for (int i = threadIdx.x; step < to && i < height * CHUNKS; i += Sums::THREADS) {
+      const int at = i / CHUNKS * PITCH + i % CHUNKS * 16;
+      ptx::cp_async(stage(step) + at, staged + (int64_t{step} * rows + first_row) * PITCH + at, true);
+    }
+    ptx::cp_async_commit();
+  };
+
+  Stream stream;
+  ptx::release_next();
+  stream.start(a, first_pair + 8 * warp(), from, to, 1);
+  ptx::await_previous();
+  ROLLED for (int step = from; step < from + STAGES - 1; step++) fetch(step);
+  PairSums sums[SIDE / 8];
+  stream.multiply(sums, height, [&](int step) {
+    ptx::cp_async_wait<STAGES - 2>();
+    __syncthreads();  // this step has landed, and all are done with the stage of the one before
+    fetch(step + STAGES - 1);
+    return stage(step);
+  });
+
+  __syncthreads();
+  UNROLL for (int i = 0; i < SIDE / 4; i++) {
+    if (const int row = i / 2 * 8 + sum_col() + i % 2; row < height)
+      Sums::sum(row, threadIdx.x / 4) = make_float2(sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]);
+  }
+  __syncthreads();
+  float2 *partials = reinterpret_cast<float2 *>(staged + int64_t{steps} * rows * PITCH);
+  if (Sums::add_shares(a, first_row, first_pair, partials, p.counters))
+    Sums::finish(a, first_row, first_pair);
+}
+
+#define QSPLITK(op, Args)                                                               \
+  KERNEL(qsplitk_first_##op, 512, Params<Args>) {                                       \
+    stage_to_scratch(p, p.args.w.type == I8 ? I8 : p.args.w.type == FP8 ? FP8 : MXFP4); \
+  }                                                                                     \
+  KERNEL(qsplitk_##op##_int8, 128, Params<Args>) { qsplitk<Int8Run>(p); }               \
+  KERNEL(qsplitk_##op##_fp8, 128, Params<Args>) { qsplitk<Fp8Run>(p); }                 \
+  KERNEL(qsplitk_##op##_fp4, 128, Params<Args>) { qsplitk<Fp4Run>(p); }
+FOR_OPS_OF_ANY_TYPE(QSPLITK)
