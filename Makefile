@@ -32,9 +32,9 @@ sim: configure
 gpu-kit: fatbin
 	$(BUILD) conformance
 	rm -rf build/gpu-kit && mkdir build/gpu-kit
-	$(CUDA_GO) go build -tags cuda -buildvcs=auto -ldflags=-s -o build/gpu-kit/tacho ./cmd/tacho
+	$(CUDA_GO) go build -tags cuda -buildvcs=auto -ldflags=-s -o build/tacho ./cmd/tacho
 	$(CUDA_GO) go test -tags cuda -c -ldflags=-s -o build/cuda.test ./kernels/cuda
-	gzip -c build/cuda.test >build/gpu-kit/cuda.test.gz
+	for program in tacho cuda.test; do gzip -c build/$$program >build/gpu-kit/$$program.gz || exit; done
 	cp bench/kit/run.sh bench/peers/torch_one_batch.py build/conformance/conformance* build/gpu-kit
 	strip build/gpu-kit/conformance
 	cp -r testdata/models build/gpu-kit/testdata
@@ -62,7 +62,7 @@ CUDA_TEST = cd kernels/cuda && CUDA_HOME='$(CUDA_HOME)' LD_LIBRARY_PATH=$(CURDIR
 test-cuda: gpu-kit
 	$(BUILD) sim sim-asan sim-tests
 	ctest --test-dir build --output-on-failure --no-tests=error
-	bench/kit/check-symbols.sh build/gpu-kit/tacho '$(CUDA_HOME)'
+	bench/kit/check-symbols.sh build/tacho '$(CUDA_HOME)'
 	bench/kit/test.sh
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=forward) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=backward TACHO_SIM_ARCH=80) 'Variants|OneGraph'
