@@ -103,8 +103,8 @@ func (f *abFlags) compare(ctx context.Context, e *engine.Engine, commonFiles []s
 	var forks [2]*engine.Engine
 	for i, side := range f.sides {
 		o, err := side.apply(e.Budget.Options, e.Device())
-		for _, file := range slices.Concat(side.files, commonFiles) {
-			o.Preferred = append(o.Preferred, variants[file])
+		for at, file := range slices.Concat(side.files, commonFiles) {
+			o.Preferred = slices.Insert(o.Preferred, at, variants[file])
 		}
 		if err == nil {
 			forks[i], err = e.Fork(o)

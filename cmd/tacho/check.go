@@ -20,6 +20,8 @@ type checkFlags struct {
 	searchFlags
 	input     string
 	outputLen int
+
+	inputs kernels.DType // if set, some variant has rounded the inputs of weights to it
 }
 
 func checkCommand() *cobra.Command {
@@ -60,9 +62,9 @@ func (f *checkFlags) run(ctx context.Context) error {
 		return f.againstRef(ctx, m, r.Sequences)
 	}
 	m.batchOf(len(r.Sequences))
-	return m.run(ctx, func(e *engine.Engine) error {
+	err = m.run(ctx, func(e *engine.Engine) error {
 		c, err := f.runAgainst(ctx, e, r)
-		if err != nil {
+		if f.inputs = e.RoundedInputs(); err != nil || f.inputs != 0 {
 			return err
 		}
 		if r.Yardstick > 0 { // so the file's own logits are from float32
@@ -70,6 +72,11 @@ func (f *checkFlags) run(ctx context.Context) error {
 		}
 		return f.conclude(ctx, c, func(use func(*engine.Engine) error) error { return use(e) })
 	})
+	if err != nil || f.inputs == 0 {
+		return err
+	}
+	fmt.Printf("That file has no yardstick for a variant that rounds inputs to %v, so ref decides.\n", f.inputs)
+	return f.againstRef(ctx, m, r.Sequences)
 }
 
 // againstRef loads the model up to five times, each after the last is unloaded.
@@ -88,13 +95,18 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 	if err := m.run(ctx, func(e *engine.Engine) (err error) {
 		budget, device = e.Budget, e.Device().Name
 		got, err = check.Run(ctx, e, seqs, f.cut)
+		f.inputs = e.RoundedInputs()
 		return err
 	}); err != nil {
 		return err
 	}
 
 	onRef := func(matrices, round, kv kernels.DType) (done []check.Sequence, err error) {
-		dev, err := ref.Open(ref.Options{Threads: f.threads, Round: round})
+		how := ref.Options{Threads: f.threads, Round: round}
+		if round != kernels.F64 { // the yardstick's run
+			how.Inputs = f.inputs
+		}
+		dev, err := ref.Open(how)
 		if err != nil {
 			return nil, err
 		}
@@ -147,7 +159,11 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 	} else {
 		fmt.Printf("%s in %v against ref in float64\n", device, budget.DType)
 	}
-	tolerance := f.toleranceOf(m.Config, t, yardstick, fmt.Sprintf("the error of ref with each op's output rounded to %v", t))
+	basis := fmt.Sprintf("the error of ref with each op's output rounded to %v", t)
+	if f.inputs != 0 {
+		basis += fmt.Sprintf(", and the inputs of FP8 weights to %v", f.inputs)
+	}
+	tolerance := f.toleranceOf(m.Config, t, yardstick, basis)
 	return f.conclude(ctx, comparison{got: got, want: want, tolerance: tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
 }
 

@@ -94,9 +94,6 @@ func (f *engineFlags) openGPU() (kernels.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.quantization != "" {
-		return nil, errors.Join(usagef("--quantization %s is not supported on CUDA", f.quantization), dev.Close())
-	}
 	if g.noGraphs || g.SyncOps {
 		f.ignore("there are no graphs", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
 	}

@@ -31,6 +31,7 @@ type engineFlags struct {
 	gpu              gpuFlags
 	options          engine.Options
 	kernelFiles      []string
+	preferred        []string
 	suit             func(kernels.Info) // if set, it adapts the options to the device
 
 	whyNoGPU error // when the CPU is the default
@@ -75,8 +76,9 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads (default: all that this process may use)")
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
 	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
+	set.Var(nameList{pathList{&f.preferred}}, "prefer-kernel", "built-in variants to use wherever they fit, such as cublaslt_fp8")
 	set.Var(choice(&f.routing, "model", "uniform", "skewed"), "expert-routing", "model, uniform or skewed: how dummy weights choose experts (default: uniform)")
-	last(set, "kernel-file", "expert-routing")
+	last(set, "kernel-file", "prefer-kernel", "expert-routing")
 	f.foreign.add(set, server)
 
 	flags.SortFlags = false

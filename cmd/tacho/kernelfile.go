@@ -50,7 +50,7 @@ func loadFile(dev kernels.Device, path string) (variant string, err error) {
 	return variant, nil
 }
 
-// loadKernelFiles loads those of --kernel-file, and makes the engine prefer them.
+// loadKernelFiles loads those of --kernel-file, and makes the engine prefer them, then those of --prefer-kernel.
 func (f *engineFlags) loadKernelFiles(dev kernels.Device) error {
 	f.options.Preferred = nil
 	for _, path := range f.kernelFiles {
@@ -60,6 +60,7 @@ func (f *engineFlags) loadKernelFiles(dev kernels.Device) error {
 		}
 		f.options.Preferred = append(f.options.Preferred, variant)
 	}
+	f.options.Preferred = append(f.options.Preferred, f.preferred...)
 	return nil
 }
 

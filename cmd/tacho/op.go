@@ -91,6 +91,7 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 		return err
 	}
 	defer dev.Close()
+	f.ignore("each variant is named here", "prefer-kernel")
 	if err := f.loadKernelFiles(dev); err != nil {
 		return err
 	}
@@ -175,7 +176,7 @@ func opCheckCommand() *cobra.Command {
 				types = nil
 			case t != 0:
 				types = []kernels.DType{t}
-			case w.Device.Info().Name != "cuda":
+			default:
 				types = append(types, quantizedTypes...)
 			}
 			if types != nil && f.float8KV() {

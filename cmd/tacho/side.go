@@ -13,7 +13,7 @@ import (
 	"tacho/kernels"
 )
 
-const sideSettings = "page-size=N, kv-cache-dtype=T,\nchunked-prefill-size=N, threads=N, disable-cuda-graph and disable-dependent-launch"
+const sideSettings = "page-size=N, kv-cache-dtype=T, prefer-kernel=NAME,\nchunked-prefill-size=N, threads=N, disable-cuda-graph and disable-dependent-launch"
 
 // A side is what one half of an A/B run changes.
 type side struct {
@@ -42,6 +42,8 @@ func (s *side) Set(word string) (err error) {
 	case name == "kv-cache-dtype":
 		err = choice(&text, slices.Sorted(maps.Keys(dtypes))...).Set(text)
 		o.KVDType = dtypes[text]
+	case name == "prefer-kernel" && text != "":
+		o.Preferred = append(o.Preferred, text)
 	case word == "disable-cuda-graph":
 		o.Eager = true
 	case word == "disable-dependent-launch":
@@ -76,5 +78,6 @@ func (s *side) apply(base engine.Options, dev kernels.Info) (engine.Options, err
 	o.PageSize, o.KVDType, o.PrefillRows = cmp.Or(change.PageSize, o.PageSize), cmp.Or(change.KVDType, o.KVDType), cmp.Or(change.PrefillRows, o.PrefillRows)
 	o.NoOverlap, o.Threads, o.Kernels = change.NoOverlap, change.Threads, maps.Clone(base.Kernels)
 	maps.Copy(o.Kernels, change.Kernels)
+	o.Preferred = slices.Concat(change.Preferred, base.Preferred)
 	return o, nil
 }

@@ -58,6 +58,7 @@ DEVICE void gemm8(const Params<Args> &p) {
     uint32_t left[4][4], right[2][4][4];
     UNROLL for (int i = 0; i < 8; i++) w.load_b(right[i / 4][i % 4], i / 4 * 16, i % 4 * 16);
     UNROLL for (int m = 0; m < 4; m++) {
+      if (first.x + warp_row + 16 * m >= rows) break;  // which also keeps ptxas from spilling
       UNROLL for (int k = 0; k < 4; k++) x.load_a(left[k], 16 * m, 16 * k);
       UNROLL for (int col = 0; col < 4; col++) {
         std::conditional_t<FORM == I8, int, float> part[4] = {};
