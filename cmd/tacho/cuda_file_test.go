@@ -12,6 +12,7 @@ import (
 
 // The user has neither CUDA_HOME nor a path, and works away from the checkout.
 func TestCUDARunsAKernelFile(t *testing.T) {
+	t.Parallel()
 	builtIn, err := os.ReadFile("../../csrc/cuda/plain_gather.cu")
 	must(t, err)
 	source := strings.Replace(string(builtIn), "gather embed", "embed", 1)

@@ -33,6 +33,7 @@ func opRanges(attention, launch string) string {
 }
 
 func TestCUDARangesAndBrackets(t *testing.T) {
+	t.Parallel()
 	const bench = "bench --model m --kernel all=plain --input-len 3 "
 	const profile = "--profile --profile-activities CUDA_PROFILER "
 	stage := func(batch, output int, name string, step int, inside string) string {
@@ -65,6 +66,7 @@ func TestCUDARangesAndBrackets(t *testing.T) {
 }
 
 func TestCUDAProfileOfAGraph(t *testing.T) {
+	t.Parallel()
 	u := onSimulator(t, "llama", "SGLANG_TORCH_PROFILER_DIR=.")
 	o := u.run(0, "bench --model m --input-len 3 --output-len 2 --profile --run-name", "it's mine").
 		prints("nsys profile --trace=cuda,nvtx", `--run-name 'it'"'"'s mine' --profile-activities CUDA_PROFILER`, "--nvtx-include 'layer 0/attn_decode'")

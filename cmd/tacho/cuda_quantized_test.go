@@ -9,6 +9,7 @@ import (
 
 // The GPU kit's own test checks each format, and the FP8 fixture, in the default way.
 func TestCUDAQuantizedWeights(t *testing.T) {
+	t.Parallel()
 	u := onSimulator(t, "qwen3-fp8")
 	u.run(0, checkFixture+"--dtype float16 --hunt").prints("ops match float64").ends("PASS")
 	for _, variant := range []string{"w8a8_fp8", "cublaslt_fp8"} {

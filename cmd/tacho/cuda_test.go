@@ -19,8 +19,10 @@ func onSimulator(t *testing.T, fixture string, settings ...string) *user {
 }
 
 func TestCUDAMatchesTransformers(t *testing.T) {
+	t.Parallel()
+	verdicts := "XDG_CACHE_HOME=" + t.TempDir() // so that each kernel has its self-check once
 	for _, fixture := range []string{"llama", "llama3", "mistral", "qwen2", "qwen3", "gemma3", "gpt2"} {
-		u := onSimulator(t, fixture)
+		u := onSimulator(t, fixture, verdicts)
 		for _, flags := range []string{
 			"", "--disable-cuda-graph", "--dtype float16 --cuda-graph-bs 8 --page-size 1", "--dtype float32", "--dtype float32 --disable-cuda-graph",
 			"--kernel all=plain", "--kernel all=unfused --cut-len 0", "--kernel matmul=gemm --disable-dependent-launch", "--kv-cache-dtype float16",
@@ -29,7 +31,7 @@ func TestCUDAMatchesTransformers(t *testing.T) {
 				t.Errorf("%s %s: %s", fixture, flags, o.stderr)
 			}
 		}
-		onSimulator(t, fixture, "TACHO_SIM_ARCH=86").run(0, checkFixture).prints("cuda in ", "\nPASS")
+		onSimulator(t, fixture, verdicts, "TACHO_SIM_ARCH=86").run(0, checkFixture).prints("cuda in ", "\nPASS")
 	}
 	u := onSimulator(t, "llama")
 	u.run(0, "check --model m --load-format dummy").prints("cuda in bfloat16 against ref", "\nPASS")
@@ -38,6 +40,7 @@ func TestCUDAMatchesTransformers(t *testing.T) {
 }
 
 func TestCUDAFloat8KV(t *testing.T) {
+	t.Parallel()
 	for fixture, flags := range map[string]string{"llama": "fp8_e4m3", "gemma3": "fp8_e5m2 --dtype float16"} {
 		if o := onSimulator(t, fixture).run(0, "check --model m --kv-cache-dtype "+flags).prints("cuda in ", " KV costs", "\nPASS"); strings.Contains(o.stderr, "warning") {
 			t.Errorf("%s %s: %s", fixture, flags, o.stderr)
@@ -46,6 +49,7 @@ func TestCUDAFloat8KV(t *testing.T) {
 }
 
 func TestCUDARowsSayHowTheyRan(t *testing.T) {
+	t.Parallel()
 	u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=2")
 	const bench = "bench --model m --input-len 2 --output-len 2 --batch-size "
 	o := u.run(0, bench+"31 32 33 --cuda-graph-max-bs 32 --base-gpu-id 1").says("device: cuda").prints("from the simulator")
@@ -71,6 +75,7 @@ func TestCUDARowsSayHowTheyRan(t *testing.T) {
 }
 
 func TestCUDASaysWhatIsMissing(t *testing.T) {
+	t.Parallel()
 	const bench = "bench --model m --input-len 4 "
 	onSimulator(t, "llama", "TACHO_SIM_DRIVER=12020").refuses(1, bench, "driver is too old", "CUDA 12.2", "--device cpu")
 	onSimulator(t, "llama", "TACHO_SIM_ARCH=75").refuses(1, bench, "not supported", "compute capability 7.5")
@@ -95,6 +100,7 @@ func TestCUDASaysWhatIsMissing(t *testing.T) {
 }
 
 func TestCUDAKeepsFinishedRowsWhenMemoryRunsOut(t *testing.T) {
+	t.Parallel()
 	u := onSimulator(t, "llama", "TACHO_SIM_MEMORY=200000000")
 	u.run(1, "bench --model m --skip-self-check --mem-fraction-static 0.95 --batch 1 256 --input-len 64 --output-len 1 --chunked-prefill-size -1").
 		says("out of memory", "lower --mem-fraction-static")
@@ -102,6 +108,7 @@ func TestCUDAKeepsFinishedRowsWhenMemoryRunsOut(t *testing.T) {
 }
 
 func TestCUDANamesAFault(t *testing.T) {
+	t.Parallel()
 	const bench = "bench --model m --input-len 4 --output-len 2 --batch 1 8 --skip-self-check "
 	u := onSimulator(t, "llama", "TACHO_SIM_FAULT=splitk_matmul_add:3")
 	for _, flags := range []string{"", "--disable-cuda-graph"} {
@@ -116,6 +123,7 @@ func TestCUDANamesAFault(t *testing.T) {
 }
 
 func TestCUDASelfCheckDropsWhatIsWrong(t *testing.T) {
+	t.Parallel()
 	for broken, next := range map[string]string{"splitkv": "attn_decode:[plain]", "cublasLt": " matmul:[gemm]"} {
 		u := onSimulator(t, "llama")
 		healthy := u.env

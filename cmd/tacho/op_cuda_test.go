@@ -8,6 +8,7 @@ import (
 )
 
 func TestCUDAOpsOnTheSimulator(t *testing.T) {
+	t.Parallel()
 	u := onSimulator(t, "llama")
 	u.run(0, "op list attn_decode --model m").prints("splitkv      runs")
 	u.run(0, "op check attn_decode rope_kv_write --model m --batch 3 --input-len 20").prints("rows=3").ends("PASS")

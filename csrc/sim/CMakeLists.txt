@@ -22,16 +22,24 @@ file(GLOB driver_sources CONFIGURE_DEPENDS *.cc simt/*.cc driver/*.cc)
 # simt/trap.cc handles a failed alignment check.
 set(kernel_flags -fsanitize=alignment -fno-sanitize-recover=alignment -Wno-unknown-pragmas)
 
-# Wraps CUDA sources as C++, each in a namespace of its own, as they are in the fatbin.
+# Wraps CUDA sources as C++, each in a namespace of its own, as they are in the fatbin. Those whose names
+# start with the same word share a file, since the headers take longer to compile than most kernels.
 function(wrap_kernels result)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;SOURCES")
   list(TRANSFORM arg_HEADERS REPLACE ".+" "#include \"\\0\"\n")
   list(JOIN arg_HEADERS "" includes)
-  set(wrappers "")
+  set(families "")
   foreach(source IN LISTS arg_SOURCES)
     cmake_path(GET source STEM name)
-    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/kernels/${name}.cc)
-    file(CONFIGURE OUTPUT ${wrapper} CONTENT "${includes}namespace ${name}_variant {\n#include \"${source}\"\n}\n")
+    string(REGEX REPLACE "_.*" "" family ${name})
+    list(APPEND families ${family})
+    string(APPEND text_of_${family} "namespace ${name}_variant {\n#include \"${source}\"\n}\n")
+  endforeach()
+  list(REMOVE_DUPLICATES families)
+  set(wrappers "")
+  foreach(family IN LISTS families)
+    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/kernels/${family}.cc)
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT "${includes}${text_of_${family}}")
     list(APPEND wrappers ${wrapper})
   endforeach()
   set_source_files_properties(${wrappers} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")

@@ -17,6 +17,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock"
 
 	"tacho/kernels"
+	"tacho/kernels/cuda/internal/decl"
 	"tacho/kernels/optest"
 )
 
@@ -46,6 +47,11 @@ func casesOf(t kernels.DType) []optest.Case {
 		def := defs[slices.IndexFunc(defs, func(d *kernels.Def) bool { return d.Name == c.Op })]
 		return t.Quantized() && !slices.ContainsFunc(def.In, func(o kernels.Operand) bool { return o.Weight })
 	})
+}
+
+// needsOtherGPU reports whether v is one of the variants with FP8 inputs, which not every GPU has.
+func needsOtherGPU(d *device, v *decl.Variant) bool {
+	return v.Rounds == kernels.E4M3 && d.gpu.Arch < 89 || v == libraryFP8 && d.gpu.Arch != 90
 }
 
 func TestVariantsMatchTheReference(t *testing.T) {
@@ -78,7 +84,7 @@ func TestVariantsMatchTheReference(t *testing.T) {
 			t.Errorf("%s has no plain variant", def.Name)
 		}
 		for _, v := range d.variants[def.Name] {
-			if !reached[def.Name+"/"+v.Name] {
+			if !reached[def.Name+"/"+v.Name] && !needsOtherGPU(d, v) {
 				t.Errorf("no case reaches variant %s of %s", v.Name, def.Name)
 			}
 		}

@@ -67,6 +67,9 @@ func TestFilesStartFromEveryVariant(t *testing.T) {
 			t.Run(op+"/"+v.Name, func(t *testing.T) {
 				t.Parallel()
 				d := open(t, Options{})
+				if needsOtherGPU(d, v) {
+					t.Skip("it does not fit this GPU")
+				}
 				text, extension, err := d.Source(op, v.Name)
 				must(t, err)
 				must(t, d.LoadFile("mine", write(t, filepath.Join(t.TempDir(), "mine"+extension), text)))

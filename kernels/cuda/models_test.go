@@ -188,12 +188,12 @@ func (s *spy) variants() string {
 	return strings.Join(slices.Sorted(maps.Keys(s.seen)), " ")
 }
 
-// Each model is cut to one layer, and keeps its whole vocabulary.
+// Each model is cut to one layer, and keeps its whole vocabulary; with -short, only the smallest does.
 func TestRealShapes(t *testing.T) {
 	for _, id := range []string{"Qwen/Qwen2.5-0.5B", "meta-llama/Llama-3.2-1B", "Qwen/Qwen3-8B", "meta-llama/Llama-3.1-8B"} {
 		t.Run(id[strings.Index(id, "/")+1:], func(t *testing.T) {
 			oneLayer := `{"num_hidden_layers": 1}`
-			if testing.Short() && strings.HasSuffix(id, "8B") { // whose heads take minutes on the simulator
+			if testing.Short() && !strings.HasSuffix(id, "0.5B") { // whose heads take minutes on the simulator
 				oneLayer = `{"num_hidden_layers": 1, "vocab_size": 16384}`
 			}
 			seqs := sequences(1, 40, 7, 6, 5, 6, 1)
@@ -245,6 +245,27 @@ func TestRealShapes(t *testing.T) {
 				wantVariants(fmt.Sprint("decode of ", tc.batch), tc.decode)
 			}
 		})
+	}
+}
+
+func TestRealShapesInFP8(t *testing.T) {
+	dev := &spy{device: open(t, Options{}), dry: true, seen: map[string]bool{}}
+	e := load(t, dev, "Qwen/Qwen3-0.6B", `{"num_hidden_layers": 1, "intermediate_size": 4096, "vocab_size": 512}`,
+		engine.Options{MatrixType: kernels.FP8, MaxTokens: 1 << 14, PrefillRows: 8192, DecodeBatches: []int{1, 64, 512}})
+	for batch, want := range map[int]string{1: "gemv qgemv radix splitkv vector", 64: "qsplitk radix splitk splitkv vector", 512: "cublaslt radix splitkv vector"} {
+		for range batch {
+			_, err := e.Add(engine.Request{Prompt: make([]int32, 8), NewTokens: 2})
+			must(t, err)
+		}
+		must(t, e.Step())
+		dev.variants()
+		must(t, e.Step())
+		if got := dev.variants(); got != want {
+			t.Errorf("decode of %d runs %s, want %s", batch, got, want)
+		}
+	}
+	if widest := 2 * 2 * e.Config.FFNDim * e.Config.Dim; dev.scratchBytes != widest {
+		t.Errorf("the programs share %d bytes of scratch, want %d", dev.scratchBytes, widest)
 	}
 }
 

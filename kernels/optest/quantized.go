@@ -5,12 +5,14 @@ import "tacho/kernels"
 // wholeBlockOps are linear ops whose k is a multiple of 32, which tuned variants ask of quantised weights.
 func (l *caseList) wholeBlockOps() {
 	type shape struct{ rows, n, k int }
-	for _, s := range []shape{{2, 4230, 32}, {257, 130, 32}, {257, 9, 544}, {68, 24, 256}} {
+	for _, s := range []shape{{2, 4230, 32}, {257, 130, 32}, {257, 9, 544}, {68, 24, 256}, {80, 64, 256}} {
 		l.add("matmul_add/blocks", s, func(f *Fixture) {
-			f.MatMulAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.k), f.linear(s.n, s.k, true))
+			f.MatMulAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.k), f.linear(s.n, s.k, s.n != 64))
 		})
 	}
-	l.add("matmul/blocks", shape{260, 8, 256}, func(f *Fixture) { f.MatMul(f.Output(260, 8), f.Normal(260, 256), f.linear(8, 256, false)) })
+	for _, s := range []shape{{257, 9, 160}, {80, 64, 256}} {
+		l.add("matmul/blocks", s, func(f *Fixture) { f.MatMul(f.Output(s.rows, s.n), f.Normal(s.rows, s.k), f.linear(s.n, s.k, false)) })
+	}
 	for _, s := range []shape{{3, 9, 4256}, {70, 5, 1056}} {
 		l.add("norm_matmul_act/blocks", s, func(f *Fixture) {
 			f.NormMatMulAct(f.Output(s.rows, s.n), f.Normal(s.rows, s.k), f.norm(s.k, false), f.linear(2*s.n, s.k, false), kernels.SiLU)
