@@ -15,9 +15,9 @@
 //: ops      matmul matmul_add
 //: rank     1
 //: rounds   float8_e4m3fn
+//: needs    rows > 16                   "over 16 rows"
 //: needs    is(w, fp8)                  "fp8 weights"
 //: needs    arch >= 89                  "compute capability 8.9"
-//: needs    rows > 16                   "over 16 rows"
 //: needs    bits(x) == 16               "16-bit inputs"
 //: needs    k % 32 == 0 && aligned(x)   "k a multiple of 32, and rows aligned to 16 bytes"
 //: scratch  ceil(k, 128) * rows * 192

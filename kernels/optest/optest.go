@@ -13,7 +13,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 
 	"tacho/kernels"
 	"tacho/kernels/ref"
@@ -71,10 +70,14 @@ func (k Checker) Check(c Case) (results []Result, err error) {
 		r := Result{Variant: v}
 		if v.Misfit == "" {
 			// A variant that rounds its inputs is checked as on a device whose activations have that type.
-			if trials[v.Rounds] == nil {
-				trials[v.Rounds] = k.newTrial(c, v.Rounds)
+			inputs := v.Rounds
+			if inputs == kernels.E4M3 { // which the reference rounds to itself, block by block
+				inputs = 0
 			}
-			t := trials[v.Rounds]
+			if trials[inputs] == nil {
+				trials[inputs] = k.newTrial(c, inputs)
+			}
+			t := trials[inputs]
 			if t.err != nil {
 				return nil, t.err
 			}
@@ -106,33 +109,38 @@ func Float8Cache(op kernels.Op) kernels.DType {
 // A trial is a case on the device, and what the reference makes of it.
 type trial struct {
 	*Fixture
-	op kernels.Op
-	// By the type of what passes between the parts of a fused op; zero for float64.
-	expected map[kernels.DType]func() ([][]float64, error)
+	op       kernels.Op
+	expected func(rounding) ([][]float64, error)
 }
 
-func (k Checker) newTrial(c Case, rounds kernels.DType) *trial {
-	activation, inputs := k.Device.Activation(floatType(k.DType)), rounds
-	if rounds == kernels.E4M3 { // the reference rounds them itself, block by block
-		inputs = 0
-	}
-	t := &trial{Fixture: newFixture(k.Device, k.DType, k.KVDType, activation, inputs, false), expected: map[kernels.DType]func() ([][]float64, error){}}
+// A rounding is what a variant does that the reference must do too.
+type rounding struct {
+	between kernels.DType // the type of what passes between the parts of a fused op; zero for float64
+	inputs  kernels.DType // see [kernels.Op.Reference]
+}
+
+func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
+	activation := k.Device.Activation(floatType(k.DType))
+	t := &trial{Fixture: newFixture(k.Device, k.DType, k.KVDType, activation, inputs, false)}
 	t.op, t.err = t.record(c)
-	for _, between := range []kernels.DType{0, activation} {
-		t.expected[between] = sync.OnceValues(func() ([][]float64, error) {
-			dev, err := ref.Open(ref.Options{Round: between})
-			if err != nil {
-				return nil, err
-			}
-			defer dev.Close()
-			f := newFixture(dev, k.DType, k.KVDType, activation, inputs, true)
-			op, err := f.record(c)
-			if err != nil {
-				return nil, err
-			}
-			op.Rounds = rounds
-			return f.run([]kernels.Op{op}, kernels.Options{})
-		})
+	known := map[rounding][][]float64{}
+	t.expected = func(r rounding) ([][]float64, error) {
+		if known[r] != nil {
+			return known[r], nil
+		}
+		dev, err := ref.Open(ref.Options{Round: r.between})
+		if err != nil {
+			return nil, err
+		}
+		defer dev.Close()
+		f := newFixture(dev, k.DType, k.KVDType, activation, inputs, true)
+		op, err := f.record(c)
+		if err != nil {
+			return nil, err
+		}
+		op.Rounds = r.inputs
+		known[r], err = f.run([]kernels.Op{op}, kernels.Options{})
+		return known[r], err
 	}
 	return t
 }
@@ -143,11 +151,11 @@ func (t *trial) try(variant string, o kernels.Options) (fault, err error) {
 	if fault != nil {
 		return fault, nil
 	}
-	var between kernels.DType
+	r := rounding{inputs: selected[0].Rounds}
 	if t.matrixType == kernels.I8 && selected[0].Def.Name == "norm" { // whose rounding moves many inputs by a step
-		between = t.activation
+		r.between = t.activation
 	}
-	want, err := t.expected[between]()
+	want, err := t.expected(r)
 	if err != nil {
 		return nil, err
 	}
