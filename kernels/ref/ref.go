@@ -53,12 +53,13 @@ func (d *device) Variants(op kernels.Op) []kernels.Variant {
 	if op.Def.Fused() {
 		return nil
 	}
-	return []kernels.Variant{{Name: kernels.Plain, Rounds: d.inputs}}
+	return []kernels.Variant{{Name: kernels.Plain}}
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
 	p := &program{dev: d, in: in, out: out, options: o}
 	for _, op := range ops {
+		op.Rounds = cmp.Or(op.Rounds, d.inputs)
 		p.spans = append(p.spans, kernels.Span{Op: op})
 	}
 	return p, nil
