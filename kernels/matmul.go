@@ -25,7 +25,7 @@ var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 		y, x, w, bias := c.out[0], c.in[0], c.in[1], c.in[2]
 		inputs := make([][]float64, y.Shape[0])
 		for r := range inputs {
-			if inputs[r] = x.row(r); w.Type == FP8 && c.rounds == E4M3 {
+			if inputs[r] = x.row(r); c.rounds == E4M3 {
 				roundToFP8(inputs[r])
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 // Reference computes op in float64 on up to threads goroutines, rounding only
 // as it stores each simple op's output. memory returns the host's bytes from
-// an address on. If op Rounds to [E4M3], so do the inputs of its [FP8] weights.
+// an address on. If op Rounds to [E4M3], so do the inputs of its matmuls.
 func (op Op) Reference(memory func(addr uint64) []byte, threads int) {
 	for _, part := range op.Parts {
 		part.Rounds = op.Rounds

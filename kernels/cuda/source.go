@@ -48,7 +48,7 @@ func withHeaders(name string, seen map[string]bool) string {
 }
 
 // opList matches the macros of linear.cuh that define kernels for several ops.
-var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_(?:OPS|PRODUCTS)_\w+)\(define\)((?:.*\\\n)+.*\n)`)
+var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_(?:OPS|PRODUCTS)_\w+)\(define\)((?:.*\\\n)*.*\n)`)
 
 func onlyKernelsOf(op, text string) string {
 	for _, list := range opList.FindAllStringSubmatch(text, -1) {

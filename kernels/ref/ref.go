@@ -59,7 +59,9 @@ func (d *device) Variants(op kernels.Op) []kernels.Variant {
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
 	p := &program{dev: d, in: in, out: out, options: o}
 	for _, op := range ops {
-		op.Rounds = cmp.Or(op.Rounds, d.inputs)
+		if slices.ContainsFunc(op.In, func(x kernels.Tensor) bool { return x.Type == kernels.FP8 }) {
+			op.Rounds = cmp.Or(op.Rounds, d.inputs)
+		}
 		p.spans = append(p.spans, kernels.Span{Op: op})
 	}
 	return p, nil
