@@ -152,9 +152,10 @@ func TestMachineCode(t *testing.T) {
 				wanted = []string{`(?s)(LDG\.E\.EF\.128.*){8}`}
 			case strings.HasPrefix(name, "multiply"): // the compiler has kept all the work that a round is counted as
 				instruction, want := " HMMA.16816.F32", 8
-				if name == "multiply_float32" {
+				switch name {
+				case "multiply_float32":
 					instruction, want = " FFMA ", 16*32
-				} else if name == "multiply_int8" {
+				case "multiply_int8":
 					instruction = " IMMA.16832.S8.S8"
 				}
 				if got := strings.Count(body, instruction); got != want {
