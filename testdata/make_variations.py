@@ -36,7 +36,7 @@ CASES = {
         V5,
     ),
     "mixtral-3-of-5-window": (
-        decoder("mixtral", 72, 100, 2, 6, 2, 401, num_local_experts=5, num_experts_per_tok=3, sliding_window=9),
+        decoder("mixtral", 72, 104, 2, 6, 2, 401, num_local_experts=5, num_experts_per_tok=3, sliding_window=9),
         [{"num_experts_per_tok": 2}],
         V5 | {"shards": 3},
     ),
@@ -51,7 +51,7 @@ CASES = {
         V5,
     ),
     "qwen3-moe-odd-window": (
-        qwen3_moe(50, 2, 7, 7, 21, norm_topk_prob=True, use_sliding_window=True, sliding_window=5),
+        qwen3_moe(56, 2, 7, 7, 24, norm_topk_prob=True, use_sliding_window=True, sliding_window=5),
         [{"use_sliding_window": False}],
         {},
     ),

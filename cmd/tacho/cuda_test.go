@@ -48,6 +48,15 @@ func TestCUDAFloat8KV(t *testing.T) {
 	}
 }
 
+func TestCUDARunsExperts(t *testing.T) {
+	t.Parallel()
+	for _, fixture := range []string{"mixtral", "qwen3-moe"} {
+		u := onSimulator(t, fixture)
+		u.run(0, checkFixture+"--dtype float16 --cuda-graph-bs 8").ends("PASS") // with rows of padding
+		u.run(0, "check --model m --load-format dummy --expert-routing skewed --hunt").prints("graph against eager:     bitwise").ends("PASS")
+	}
+}
+
 func TestCUDARowsSayHowTheyRan(t *testing.T) {
 	t.Parallel()
 	u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=2")

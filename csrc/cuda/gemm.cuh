@@ -112,6 +112,9 @@ struct Gemm : TileSums<T, ROWS, COLS> {
       int2 pair = weight_rows(a, min(first_pair + (my_row + i * ROWS_A_PASS) / 2, pair_count(a) - 1));
       w_rows[i] = my_row % 2 ? pair.y : pair.x;
     }
+    const T *x_rows[ROWS / ROWS_A_PASS];
+    UNROLL for (int i = 0; i < ROWS / ROWS_A_PASS; i++) x_rows[i] =
+        x + input_at(a, min(first_row + my_row + i * ROWS_A_PASS, rows - 1), stride);
     auto stage = [&](int slice) {
       return Tile<T, DEPTH>{shared<T>()}.from((slice - from) % STAGES * (ROWS + COLS));
     };
@@ -125,8 +128,7 @@ struct Gemm : TileSums<T, ROWS, COLS> {
       int k = slice * DEPTH + 8 * my_chunk;
       UNROLL for (int i = 0; i < ROWS / ROWS_A_PASS; i++) {
         int row = my_row + i * ROWS_A_PASS;
-        ptx::cp_async(stage(slice).chunk(row, my_chunk),
-                      x + min(first_row + row, rows - 1) * stride + min(k, depth - 8),
+        ptx::cp_async(stage(slice).chunk(row, my_chunk), x_rows[i] + min(k, depth - 8),
                       k < depth && first_row + row < rows);
       }
     };

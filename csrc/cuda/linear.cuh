@@ -18,6 +18,12 @@ DEVICE int pair_count(const Args &a) {
   return (a.w.shape[0] + 1) / 2;
 }
 
+// The offset of a row of x, or of its normed copy.
+template <class Args>
+DEVICE int64_t input_at(const Args &, int row, int64_t stride) {
+  return row * stride;
+}
+
 // The last pair of an odd number of rows has the last row twice.
 template <class Args>
 DEVICE int2 neighbours(const Args &a, int pair) {

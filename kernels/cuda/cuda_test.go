@@ -133,20 +133,20 @@ func TestMachineCode(t *testing.T) {
 		for name, body := range code {
 			var wanted []string
 			switch {
-			case regexp.MustCompile(`^(gemm|flash|splitkv|splitk_[mn])`).MatchString(name):
+			case regexp.MustCompile(`^(gemm|flash|splitkv|splitk_[mn]|grouped_[en])`).MatchString(name):
 				mma := map[bool]string{true: `HMMA\.16816\.F32\.BF16 `, false: `HMMA\.16816\.F32 `}[strings.Contains(name, "bfloat16")]
 				wanted = []string{mma, `LDSM\.16\.M88\.4`, `LDGSTS\.E\.BYPASS\.128`}
 			case strings.Contains(name, "_first_"): // which only prepare inputs
-			case regexp.MustCompile(`^(qgemv|qsplitk|w8a8)`).MatchString(name):
+			case regexp.MustCompile(`^(qgemv|qsplitk|qgrouped|w8a8)`).MatchString(name):
 				// Neither architecture has FP8 for mma.sync: on sm_90a it too is widened, by the hardware.
 				wanted = []string{map[bool]string{true: `IMMA\.16832\.S8\.S8`, false: `HMMA\.16816\.F32 `}[strings.Contains(name, "int8")]}
 				if arch == "sm_90a" && strings.Contains(name, "fp8") {
 					wanted = append(wanted, `F2FP\.F16\.E4M3\.UNPACK_B`)
 				}
-				if arch == "sm_90a" && name[0] == 'q' {
+				if arch == "sm_90a" && name[0] == 'q' && !strings.HasPrefix(name, "qgrouped") { // which must wait to know its weights
 					wanted = append(wanted, `(?s)LDG\.E\.EF\.128.*ACQBULK`)
 				}
-			case strings.HasPrefix(name, "gemv"):
+			case strings.HasPrefix(name, "gemv"), strings.HasPrefix(name, "stream") && !strings.HasSuffix(name, "fp8"):
 				wanted = []string{`LDG\.E\.EF\.128`} // evict-first
 			case name == "read_all":
 				wanted = []string{`(?s)(LDG\.E\.EF\.128.*){8}`}

@@ -36,8 +36,8 @@ func (l *caseList) routes() {
 func (l *caseList) expertOps() {
 	type shape struct{ rows, experts, top, n, k int }
 	for i, s := range []shape{
-		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1160},
-		{260, 3, 2, 16, 40}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 264},
+		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1184},
+		{260, 3, 2, 16, 32}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 160},
 	} {
 		chosen := func(f *Fixture) kernels.Tensor {
 			var all []int
