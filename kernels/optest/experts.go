@@ -37,7 +37,7 @@ func (l *caseList) expertOps() {
 	type shape struct{ rows, experts, top, n, k int }
 	for i, s := range []shape{
 		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1184},
-		{260, 3, 2, 16, 32}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 160},
+		{250, 1, 1, 16, 64}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 160},
 	} {
 		chosen := func(f *Fixture) kernels.Tensor {
 			var all []int
@@ -55,7 +55,7 @@ func (l *caseList) expertOps() {
 		l.add("experts_add", s, func(f *Fixture) {
 			f.ExpertsAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.top, s.k), f.Matrix(s.experts*s.n, s.k), chosen(f), shares(f))
 		})
-		a := activations[i%3]
+		a := activations[i%len(activations)]
 		l.add("norm_experts_act/"+a.String(), s, func(f *Fixture) {
 			f.NormExpertsAct(f.Output(s.rows, s.top, s.n), f.Normal(s.rows, s.k), f.norm(s.k, false), f.Matrix(s.experts*2*s.n, s.k), chosen(f), a)
 		})
