@@ -54,7 +54,7 @@ func (f *engineFlags) openModel(ctx context.Context) (model, error) {
 	return model{f, ckpt}, f.matchQuantization(ckpt.Config.Quantization)
 }
 
-// expertRouting is uniform by default for dummy weights, whose routers favour a few experts as no trained one does.
+// expertRouting is uniform by default for dummy weights, whose routers no training has balanced.
 func (f *engineFlags) expertRouting() (kernels.Routing, error) {
 	switch dummy := f.loadFormat == "dummy"; {
 	case f.routing == "model", f.routing == "" && !dummy:
