@@ -11,7 +11,7 @@ KERNEL(plain_matmul, 128, Params<MatmulArgs>) {
   const int64_t col = thread_in_grid() / 32, first = 64 * blockIdx.y;
   if (col >= a.y.shape[1]) return;
   const WeightRow w(a.w, col);
-  for (int64_t row = first; row < min(first + 64, a.y.shape[0]); row++) {
+  ROLLED for (int row = first, end = min(first + 64, a.y.shape[0]); row < end; row++) {
     const float sum = warp_dot(a.x, row_at(a.x, row), w, a.x.shape[1]);
     if (lane() == 0) put(a.y, row_at(a.y, row) + col, sum + get_or_zero(a.bias, col));
   }

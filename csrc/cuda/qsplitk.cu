@@ -40,7 +40,7 @@ using Sums = TileSums<float, SIDE, SIDE>;
 
 template <class Run, class Args>
 DEVICE void qsplitk(const Params<Args> &p) {
-  using Stream = QuantStream<Run, 2>;
+  using Stream = QuantStream<Run, Run::FORM == MXFP4 ? 4 : 2>;  // as many bytes in flight
   constexpr int PITCH = Stream::PITCH, CHUNKS = Stream::SCALE_AT / 16 + 1;
   const Args &a = p.args;
   const int rows = a.x.shape[0], down = ceil_div(rows, SIDE), steps = step_count(a);
