@@ -96,10 +96,15 @@ func (s *stage) add(got, want []float64) {
 	}
 }
 
-// MedianRowError returns the median over all stages.
-func (r *Report) MedianRowError() float64 {
-	return stats.Median(slices.Concat(r.stages[0].rowErrors, r.stages[1].rowErrors, r.stages[2].rowErrors))
+func (r *Report) rowErrors() []float64 {
+	return slices.Concat(r.stages[0].rowErrors, r.stages[1].rowErrors, r.stages[2].rowErrors)
 }
+
+// MedianRowError returns the median over all stages.
+func (r *Report) MedianRowError() float64 { return stats.Median(r.rowErrors()) }
+
+// MinRowError returns the least over all stages, or infinity if there are no rows.
+func (r *Report) MinRowError() float64 { return slices.Min(append(r.rowErrors(), math.Inf(1))) }
 
 // MaxAbsError returns the largest difference in any logit.
 func (r *Report) MaxAbsError() float64 {
@@ -153,7 +158,7 @@ func (r *Report) PrintFigures(w io.Writer) {
 func (r *Report) PrintVerdict(w io.Writer) {
 	failure := r.Failure()
 	if failure == "" {
-		rows, caveat := len(r.stages[0].rowErrors)+len(r.stages[1].rowErrors)+len(r.stages[2].rowErrors), ""
+		rows, caveat := len(r.rowErrors()), ""
 		if len(r.stages[2].rowErrors) == 0 {
 			caveat = "; none is from decode, since no sequence has a continuation"
 		}

@@ -67,10 +67,7 @@ func (f *checkFlags) run(ctx context.Context) error {
 		if f.inputs = e.RoundedInputs(); err != nil || f.inputs != 0 {
 			return err
 		}
-		if r.Yardstick > 0 { // so the file's own logits are from float32
-			c.exact = func() *check.Report { return f.exactly(ctx, m, c) }
-		}
-		return f.conclude(ctx, c, func(use func(*engine.Engine) error) error { return use(e) })
+		return f.concludeAgainst(ctx, m, e, c, r)
 	})
 	if err != nil || f.inputs == 0 {
 		return err

@@ -83,8 +83,15 @@ func (f *checkFlags) conclude(ctx context.Context, c comparison, withEngine func
 	return err
 }
 
-// exactly compares ref, with the weights as they are stored, with what c wants. It returns nil if that cannot run.
-func (f *checkFlags) exactly(ctx context.Context, m model, c comparison) (report *check.Report) {
+// concludeAgainst is [checkFlags.conclude] for a comparison of e with a reference file.
+func (f *checkFlags) concludeAgainst(ctx context.Context, m model, e *engine.Engine, c comparison, r *check.Reference) error {
+	c.exact = func() *check.Report { return f.exactly(ctx, m, c, r) }
+	return f.conclude(ctx, c, func(use func(*engine.Engine) error) error { return use(e) })
+}
+
+// exactly compares ref, with the weights as they are stored, with the file. It returns
+// nil if that cannot run, or if the file may have had experts flipped by its own rounding.
+func (f *checkFlags) exactly(ctx context.Context, m model, c comparison, r *check.Reference) (report *check.Report) {
 	f.log.infof("running the reference device in float64")
 	dev, err := ref.Open(ref.Options{Threads: f.threads})
 	if err == nil {
@@ -97,8 +104,14 @@ func (f *checkFlags) exactly(ctx context.Context, m model, c comparison) (report
 			return err
 		})
 	}
+	// A file that gives a yardstick is from float32. So is one with a row that is closer than 16 bits can come.
+	const float32Noise = 2e-5
+	if err == nil && r.Yardstick == 0 && report.HasOutliers() && report.MinRowError() > float32Noise {
+		err = errors.New("it may be from 16 bits, and have flipped experts of its own; write one in float32")
+	}
 	if err != nil {
 		f.log.warnf("the weights are not tested against the reference without rounding: %v", err)
+		return nil
 	}
 	return report
 }

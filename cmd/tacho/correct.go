@@ -50,7 +50,7 @@ func correctnessTest(ctx context.Context, m model, prompts []string, outputLen i
 		}
 		printRun(got, v.cut, t)
 		if v.reference != "" {
-			return v.judgeAgainst(ctx, e, reference)
+			return v.judgeAgainst(ctx, m, e, reference)
 		}
 		want, err := check.RunWhole(ctx, e, got)
 		if err != nil {

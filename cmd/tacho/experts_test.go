@@ -32,6 +32,20 @@ func TestAFaultInOneExpertIsFound(t *testing.T) {
 	u.run(1, checkFixture).prints("no op is at fault", "this is a fault", "suspect the weights").ends("FAIL: the medians are within")
 }
 
+func TestAWrongExpertIsNotTakenForANearTie(t *testing.T) {
+	u := newUser(t, "qwen3-moe")
+	u.write("in.json", `[{"prompt": "hello there this is a longer test of the prompt, and it goes on"}, {"prompt": [5, 6, 7, 8, 9, 10, 11]}]`)
+	u.run(0, "dump --model m --input in.json --output float32.safetensors --dtype float32")
+	u.run(0, "dump --model m --input in.json --output bfloat16.safetensors --dtype bfloat16")
+	const correctness = "bench --model m --correctness-test --reference m/reference.safetensors"
+	u.run(0, correctness).prints("a near-tie in a router").ends("PASS")
+
+	u.scale("model.layers.1.mlp.experts.3.down_proj.weight", 2)
+	u.run(1, correctness).prints("this is a fault").ends("FAIL: the medians are within")
+	u.run(1, "check --model m --reference float32.safetensors").prints("this is a fault").ends("FAIL: the medians are within")
+	u.run(0, "check --model m --reference bfloat16.safetensors").says("the weights are not tested", "write one in float32")
+}
+
 func TestFusedExpertsLoad(t *testing.T) {
 	u := newUser(t, "mixtral")
 	u.edit("m/model.safetensors", func(all map[string]safetensors.Tensor) {

@@ -74,10 +74,13 @@ func (v verdictFlags) toleranceOf(c checkpoint.Config, t kernels.DType, yardstic
 	return check.NewTolerance(t, yardstick, basis).For(c)
 }
 
-func (v verdictFlags) judgeAgainst(ctx context.Context, e *engine.Engine, r *check.Reference) error {
+func (v verdictFlags) judgeAgainst(ctx context.Context, m model, e *engine.Engine, r *check.Reference) error {
 	c, err := v.runAgainst(ctx, e, r)
 	if err != nil {
 		return err
+	}
+	if e.Config.Experts != nil { // only a search tells a fault in one of them from a near-tie
+		return (&checkFlags{engineFlags: m.engineFlags, verdictFlags: v}).concludeAgainst(ctx, m, e, c, r)
 	}
 	return v.print(c)
 }
