@@ -97,7 +97,11 @@ func TestEverySequenceEndsAsItWouldAlone(t *testing.T) {
 			s.Commit(sampled)
 		}
 		for _, seq := range m.seqs {
-			if all := want[seq]; !seq.Done || !slices.Equal(seq.Tokens, all) && !(cancelled[seq] && slices.Equal(seq.Tokens, all[:len(seq.Tokens)])) {
+			all := want[seq]
+			if cancelled[seq] {
+				all = all[:len(seq.Tokens)]
+			}
+			if !seq.Done || !slices.Equal(seq.Tokens, all) {
 				t.Fatalf("%+v should have ended with %v", seq, all)
 			}
 			if seq.Cached > seq.PromptLen-seq.Fresh || seq.Preemptions > 0 && limits.Policy != scheduler.MaxUtilization {

@@ -53,7 +53,8 @@ DEVICE void sort_and_stage(const Params<Args> &p) {
     MatmulArgs flat = {};  // whose every row is this one
     flat.x = {data<uint16_t>(a.x) + head_at(a.x, row / inputs, row % inputs),
               a.x.type,
-              {a.x.shape[0] * inputs, a.x.shape[2]}};
+              {a.x.shape[0] * inputs, a.x.shape[2]},
+              {}};
     stage_row(after_groups(p, SIDE), flat, row, form);
   }
 }

@@ -154,7 +154,7 @@ func (c *call) check() error {
 	if !c.seq.Done || !slices.Equal(got, want) {
 		return fmt.Errorf("%+v should have ended with %v", c.seq, want)
 	}
-	if got, want := c.Scores, c.wantScores; got != nil && !c.cancelled && !(alike(got.Prompt, want.Prompt) && alike(got.Output, want.Output)) {
+	if got, want := c.Scores, c.wantScores; got != nil && !c.cancelled && !alike(slices.Concat(got.Prompt, got.Output), slices.Concat(want.Prompt, want.Output)) {
 		return fmt.Errorf("the scores are %v, and %v alone", got, want)
 	}
 	return nil

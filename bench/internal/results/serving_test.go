@@ -110,7 +110,9 @@ func TestAReplyWithoutTextHasNoFirstToken(t *testing.T) {
 }
 
 func TestRunsOfTwoKernelFilesAreNotPooled(t *testing.T) {
-	info := func(hash string) string { return load(`"server_info": {"kernel_files": {"attn.v2.cu": "` + hash + `"}}`) }
+	info := func(hash string) string {
+		return load(`"server_info": {"kernel_files": {"attn.v2.cu": "` + hash + `"}}`)
+	}
 	same(t, len(read(t, info("aa"), info("bb")).Runs), 2)
 }
 
