@@ -50,7 +50,15 @@ func withHeaders(name string, seen map[string]bool) string {
 // opList matches the macros of linear.cuh that define kernels for several ops.
 var opList = regexp.MustCompile(`(?://.*\n)?#define (FOR_(?:OPS|PRODUCTS)_\w+)\(define\)((?:.*\\\n)*.*\n)`)
 
+// opLine matches a macro's use that defines the kernels of one op.
+var opLine = regexp.MustCompile(`(?m)^[A-Z_\d]+\((?:\w+, )?([a-z_]+), \w+Args\b.*\)\n`)
+
 func onlyKernelsOf(op, text string) string {
+	for _, line := range opLine.FindAllStringSubmatch(text, -1) {
+		if line[1] != op {
+			text = strings.Replace(text, line[0], "", 1)
+		}
+	}
 	for _, list := range opList.FindAllStringSubmatch(text, -1) {
 		use := ""
 		if m := regexp.MustCompile(`\(define(, ` + op + `, \w+\))`).FindStringSubmatch(list[2]); m != nil {
