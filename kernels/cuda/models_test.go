@@ -251,7 +251,7 @@ func TestRealShapes(t *testing.T) {
 func TestRealShapesInFP8(t *testing.T) {
 	dev := &spy{device: open(t, Options{}), dry: true, seen: map[string]bool{}}
 	e := load(t, dev, "Qwen/Qwen3-0.6B", `{"num_hidden_layers": 1, "intermediate_size": 4096, "vocab_size": 512}`,
-		engine.Options{MatrixType: kernels.FP8, MaxTokens: 1 << 14, PrefillRows: 8192, DecodeBatches: []int{1, 64, 512}})
+		engine.Options{MatrixType: kernels.FP8, MaxTokens: 1 << 14, MaxSeqs: 512, PrefillRows: 8192, DecodeBatches: []int{1, 64, 512}})
 	for batch, want := range map[int]string{1: "gemv qgemv radix splitkv vector", 64: "qsplitk radix splitk splitkv vector", 512: "cublaslt radix splitkv vector"} {
 		for range batch {
 			_, err := e.Add(engine.Request{Prompt: make([]int32, 8), NewTokens: 2})
