@@ -29,7 +29,7 @@ enum {
   TILE_VECTORS = 2,
   TILE_COLS = TILE_VECTORS * LANES,
   CHUNK = 3 * LANES,     // inputs: the first third pairs with the second
-  STRETCH = 16 * CHUNK,  // inputs whose widened weights stay in the second cache
+  STRETCH = 32 * CHUNK,  // inputs whose widened weights stay in the second cache
   JOB_ROWS = 256,        // at most
   ENOUGH_ROWS = 40,      // to pay for the widening
 };
@@ -143,6 +143,12 @@ static Coming coming(const Linear *l, const Block *b, int64_t k) {
   return c;
 }
 
+// As multiply_add, but in the sum's own register: GCC would move sums from one to another.
+INLINE vec accumulate(vec sum, vec a, vec b) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 // Adds the products of n inputs to a tile of sums, or starts it with them.
 static void multiply_tile(float *sums, bool start, const Inputs *in, const Weights *w, int64_t n,
                           Coming *next) {
@@ -167,8 +173,8 @@ static void multiply_tile(float *sums, bool start, const Inputs *in, const Weigh
         vec x0 = splat_word(&(*chunk)[r][k]), x1 = splat_word(&(*chunk)[r][k + LANES]),
             x2 = splat_word(&(*chunk)[far][k + 2 * LANES]);
         UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-          sum[r][v] = multiply_add(sum[r][v], x0 + thirds[1][v], x1 + thirds[0][v]);
-          sum[far][v] = multiply_add(sum[far][v], x2, thirds[2][v]);
+          sum[r][v] = accumulate(sum[r][v], x0 + thirds[1][v], x1 + thirds[0][v]);
+          sum[far][v] = accumulate(sum[far][v], x2, thirds[2][v]);
         }
       }
     }
@@ -176,7 +182,7 @@ static void multiply_tile(float *sums, bool start, const Inputs *in, const Weigh
   for (int64_t k = 0; k < n; k++) {
     UNROLL for (int r = 0; r < TILE_ROWS; r++) {
       vec x = splat_word(&(*chunk)[r][k]);
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum[r][v] = multiply_add(sum[r][v], x, values[k][v]);
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum[r][v] = accumulate(sum[r][v], x, values[k][v]);
     }
   }
   UNROLL for (int r = 0; r < TILE_ROWS; r++) {
