@@ -44,12 +44,12 @@ func TestOpListSaysWhatFits(t *testing.T) {
 
 func TestOpCheckPassesAndFails(t *testing.T) {
 	u := newKernelWriter(t, "qwen3")
-	u.run(0, "op check norm rope --device cpu").prints("bfloat16, float16, float32", "ok on 24 cases").ends("PASS")
+	u.run(0, "op check norm rope --device cpu").prints("bfloat16, float16, float32", "ok on 42 cases").ends("PASS")
 	u.run(0, "op check --model m --variant plain portable unfused --batch 3 --input-len 19").prints("decode of batch 3", "ok, with row errors").ends("PASS")
 	u.run(1, "op check add --variant avx2").ends("FAIL: avx2 never ran")
 
 	u.plant("add.c", "add", "get(&a->b,", "1.01f * get(&a->b,")
-	u.run(1, "op check add --kernel-file add.c").prints("WRONG on 12 of 12 cases", "sha256", "12 launches", "registers").ends("FAIL")
+	u.run(1, "op check add --kernel-file add.c").prints("WRONG on 21 of 21 cases", "sha256", "21 launches", "registers").ends("FAIL")
 	u.run(1, "op check copy --kernel-file add.c").ends("FAIL: add.c never ran")
 	u.run(1, "op bench --model m --kernel-file add.c --stage decode --variant plain").says("add.c never ran")
 

@@ -48,7 +48,7 @@ func TestInt8InTheOtherCommands(t *testing.T) {
 	}
 
 	text := u.copyKernel("matmul", "plain", "k.c")
-	u.write("k.c", strings.Replace(text, "quantize(q, x[k]) * q.scale", "quantize(q, x[k]) * q.scale * 1.2f", 1))
+	u.write("k.c", strings.Replace(text, "sum += job->local[k]", "sum += 1.2f * job->local[k]", 1))
 	u.run(1, "check --model m --kernel-file k.c"+int8Flag).prints("first bad op: layer 0 matmul (variant k.c)")
 	u.run(1, "op check bad-op.safetensors --kernel-file k.c").prints("k.c          WRONG", "plain        ok")
 }

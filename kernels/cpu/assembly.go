@@ -16,7 +16,10 @@ var (
 
 var registerBytes = map[string]int{"x": 16, "y": 32, "z": 64, "q": 16}
 
-// functions describes those that use vector registers. Their spills are the
+// headerFunction matches those of tensor.h that are not inlined, and so are in every file.
+var headerFunction = regexp.MustCompile(`^(from|to)_float8\b`)
+
+// functions describes a file's own that use vector registers. Their spills are the
 // bytes of stack that whole registers are stored to, local arrays included.
 func functions(assembly string) (all []kernels.Kernel) {
 	for _, at := range functionStart.FindAllStringSubmatchIndex(assembly, -1) {
@@ -40,7 +43,7 @@ func functions(assembly string) (all []kernels.Kernel) {
 		for _, bytes := range slots {
 			k.SpillBytes += bytes
 		}
-		if k.Registers > 0 {
+		if k.Registers > 0 && !headerFunction.MatchString(name) {
 			all = append(all, k)
 		}
 	}
