@@ -20,15 +20,16 @@ import (
 
 // BenchmarkLoad holds over 5,000 streams and 100,000 chunks a second open against a mock in a process of its own.
 // The mock sends the first token at once, so the whole TTFT is overhead: the client's, the kernel's and the mock's.
-// Over TCP the mock's writes alone take most of a core. A Unix socket spares it that, and the client little.
+// Over TCP, a write for each chunk takes the mock a whole core. So it also runs with several chunks to a write,
+// and over a Unix socket.
 //
 //	go test ./bench/serving -run - -bench Load -benchtime 1x
 func BenchmarkLoad(b *testing.B) {
 	for _, backend := range []string{"sglang", "vllm-chat"} {
-		for _, network := range []string{"tcp", "unix"} {
-			b.Run("backend="+backend+"/network="+network, func(b *testing.B) {
+		for _, way := range [][2]string{{"tcp", "1"}, {"tcp", "2"}, {"tcp", "4"}, {"unix", "1"}} {
+			b.Run("backend="+backend+"/network="+way[0]+"/chunks-a-write="+way[1], func(b *testing.B) {
 				for b.Loop() {
-					benchmarkLoad(b, backend, network)
+					benchmarkLoad(b, backend, way[0], way[1])
 				}
 			})
 		}
@@ -42,8 +43,8 @@ const (
 	mockRate   = 520 // requests a second
 )
 
-func benchmarkLoad(b *testing.B, backend, network string) {
-	mock := exec.CommandContext(b.Context(), os.Args[0], backend, network)
+func benchmarkLoad(b *testing.B, backend, network, together string) {
+	mock := exec.CommandContext(b.Context(), os.Args[0], backend, network, together)
 	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK=1"), os.Stderr
 	stop, err := mock.StdinPipe()
 	must(b, err)
@@ -105,7 +106,7 @@ func cpuTime(b *testing.B) time.Duration {
 
 func TestMain(m *testing.M) {
 	if os.Getenv("TACHO_TEST_AS_MOCK") != "" {
-		serveMock(backends[os.Args[1]].protocol, os.Args[2])
+		serveMock(backends[os.Args[1]].protocol, os.Args[2], check(strconv.Atoi(os.Args[3])))
 		return
 	}
 	os.Exit(m.Run())
@@ -132,9 +133,10 @@ func mockChunks(p protocol) (all [][]byte) {
 	return all
 }
 
-// serveMock serves on one thread, with one write for each chunk, until its input ends. It prints its address, and
-// at the end the median ms from the kernel's receipt of a request to the first write, which only TCP tells.
-func serveMock(p protocol, network string) {
+// serveMock serves on one thread, until its input ends. It writes the first chunk alone, and the others so many
+// together. It prints its address, and at the end the median ms from the kernel's receipt of a request to the first
+// write, which only TCP tells.
+func serveMock(p protocol, network string, together int) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	l := check(config.Listen(context.Background(), network, map[string]string{"tcp": "127.0.0.1:0", "unix": fmt.Sprint("@tacho-mock-", os.Getpid())}[network]))
@@ -159,10 +161,15 @@ func serveMock(p protocol, network string) {
 	}
 	var queue []stream // by due, since all have one period
 	var delays series
-	chunks, events, buffer, control := mockChunks(p), make([]unix.EpollEvent, 64), make([]byte, 1<<16), make([]byte, 64)
+	chunks := mockChunks(p)
+	writes := [][]byte{chunks[0]}
+	for some := range slices.Chunk(chunks[1:], together) {
+		writes = append(writes, slices.Concat(some...))
+	}
+	events, buffer, control := make([]unix.EpollEvent, 64), make([]byte, 1<<16), make([]byte, 64)
 	write := func(s stream) {
-		if _, err := unix.Write(s.fd, chunks[s.next]); err == nil && s.next+1 < mockTokens { // the client reports a stream that broke
-			queue = append(queue, stream{s.fd, s.next + 1, s.due.Add(mockPeriod)})
+		if _, err := unix.Write(s.fd, writes[s.next]); err == nil && s.next+1 < len(writes) { // the client reports a stream that broke
+			queue = append(queue, stream{s.fd, s.next + 1, s.due.Add(time.Duration(together) * mockPeriod)})
 		} else {
 			check(0, unix.Close(s.fd))
 		}
