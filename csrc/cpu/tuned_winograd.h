@@ -14,7 +14,7 @@
 //            scratch, and runs all its tiles over them.
 // Bound:     multiply-adds and additions alike. Wins from a few dozen rows.
 // Numerics:  float32. Over each stretch, rows of x and of w are first scaled to
-//            about unit length, so the error is a few roundings of the product
+//            about unit length, so the error is some roundings of the product
 //            of their lengths. A row's result does not depend on the other rows.
 // Limits:    16-bit weights, whose own rounding dwarfs that; values whose squares
 //            are normal floats; and those of tuned_linear.h.
@@ -29,7 +29,7 @@ enum {
   TILE_VECTORS = 2,
   TILE_COLS = TILE_VECTORS * LANES,
   CHUNK = 3 * LANES,     // inputs: the first third pairs with the second
-  STRETCH = 32 * CHUNK,  // inputs whose widened weights stay in the second cache
+  STRETCH = 16 * CHUNK,  // inputs of one sum; twice as many are 2% faster, and less precise
   JOB_ROWS = 256,        // at most
   ENOUGH_ROWS = 40,      // to pay for the widening
 };
