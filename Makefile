@@ -74,6 +74,8 @@ test-cuda: gpu-kit
 test-models:
 	TACHO_TEST_PYTHON=$$(command -v $(PYTHON)) go test -count=1 -run 'Transformers|OpenAIPackage' ./cmd/tacho
 
+# The cache names files by their paths, so checkouts cannot share one.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/build/lint-cache
 lint: $(if $(CUDA_HOME),fatbin)
 	golangci-lint run
 	$(if $(CUDA_HOME),$(CUDA_GO) golangci-lint run --build-tags cuda ./kernels/cuda/... ./cmd/...)
