@@ -43,6 +43,10 @@ type Info struct {
 	Graphs      bool  // it honours [Options.Graph]
 	Overlap     bool  // a kernel may start before the last has ended
 	Simulated   bool  // its times say nothing of any hardware
+
+	// Rank is its place among the Ranks of its [Group], on all hosts. Both are zero for a Device alone.
+	// The ranks of a Group have equal Memory and PrefillRows, so that they plan alike.
+	Rank, Ranks int
 }
 
 // A Monitored Device can say what state its hardware is in.

@@ -115,23 +115,29 @@ type Operand struct {
 
 var defs = map[string]*Def{}
 
-// Defs returns every kind of op, by name.
+// Defs returns every kind of op that one Device can run, by name.
 func Defs() []*Def {
 	return slices.SortedFunc(maps.Values(defs), func(a, b *Def) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// define registers d under a signature of the form
+// define declares an op, and lists it in [Defs].
+func define(signature string, d Def) *Def {
+	def := declare(signature, d)
+	defs[def.Name] = def
+	return def
+}
+
+// declare gives d a signature of the form
 //
 //	name(inputs; attributes) outputs
 //
 // An operand is written name[dims] or name:type[dims]. A leading ? marks it
 // optional, a * indexed, and an @ as a weight.
-func define(signature string, d Def) *Def {
+func declare(signature string, d Def) *Def {
 	name, rest, _ := strings.Cut(signature, "(")
 	args, out, _ := strings.Cut(rest, ")")
 	in, attr, _ := strings.Cut(args, ";")
 	d.Name, d.Out, d.In, d.Attr = name, operands(out), operands(in), strings.Fields(attr)
-	defs[name] = &d
 	return &d
 }
 

@@ -72,6 +72,7 @@ func choose(dev Device, op Op, variants []Variant, forced map[string]string, pre
 	}
 
 	all, allForced := forced[AllOps]
+	allForced = allForced && !op.Def.Collective()
 	liked := slices.IndexFunc(preferred, func(name string) bool { return slices.Contains(fit, name) })
 	switch {
 	case len(fit) == 0:
