@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -12,6 +13,12 @@ import (
 // Open returns [ErrUnavailable], since this build has no CUDA.
 func Open(Options) (kernels.Device, error) {
 	return nil, fmt.Errorf("%w: this build of tacho is for the CPU only, and `make cuda` builds one with it", ErrUnavailable)
+}
+
+// OpenGroup returns [ErrUnavailable], since this build has no CUDA.
+func OpenGroup(_ context.Context, o Options, _ Topology) (kernels.Group, error) {
+	_, err := Open(o)
+	return nil, err
 }
 
 // NVTX returns nil, since this build has no CUDA.

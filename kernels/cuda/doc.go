@@ -8,6 +8,7 @@ package cuda
 import (
 	"errors"
 	"io"
+	"time"
 )
 
 // ErrUnavailable is the cause of [Open]'s error when this build has no CUDA, or this machine no GPU.
@@ -35,4 +36,17 @@ type Options struct {
 type Ranges interface {
 	Push(name string)
 	Pop()
+}
+
+// A Topology says which GPUs make up a group. The GPUs of a host start at [Options.GPU].
+type Topology struct {
+	Ranks   int // on all hosts together, each of which has as many
+	GPUStep int // from one rank's GPU to the next; zero for 1
+
+	Nodes   int           // how many hosts; zero for 1
+	Node    int           // this host's number among them
+	Address string        // HOST:PORT, on which node 0 listens for the others
+	Timeout time.Duration // for all the nodes to arrive; zero for ten minutes
+	// Settings must be the same on every node. An error quotes the first line that differs.
+	Settings string
 }
