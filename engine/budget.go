@@ -35,6 +35,12 @@ type Options struct {
 	// and no fork may run meanwhile. Steps that are timed do not look ahead.
 	LookAhead bool
 
+	// Windows, repeated over the layers, are how many positions a token attends to, its own
+	// included; where the model has a window too, the smaller counts. With Sinks they leave
+	// prompts alone, and the first so many tokens take the place of the oldest in a new token's window.
+	Windows []int
+	Sinks   int
+
 	// DecodeBatches are batch sizes, in rising order, that decode steps are padded
 	// up to. Such steps run as graphs on a device that has them; others run eagerly.
 	DecodeBatches []int
@@ -72,6 +78,9 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	}
 	if o.Context > c.Context && c.Rope == nil {
 		return Budget{}, fmt.Errorf("--context-length is %d, but the model has learned only %d positions; lower it", o.Context, c.Context)
+	}
+	if len(o.Windows) > 0 || o.Sinks != 0 {
+		return Budget{}, fmt.Errorf("attention windows of %v and %d sink tokens are not supported", o.Windows, o.Sinks)
 	}
 	if o.DType == 0 && c.DType == kernels.BF16 {
 		o.DType = kernels.BF16
