@@ -109,6 +109,18 @@ func NewPool(threads int) (*Pool, error) {
 	return &Pool{pool, threads}, nil
 }
 
+// Pin keeps the threads on these cores.
+func (p *Pool) Pin(cores []int) error {
+	list := make([]C.int, len(cores))
+	for i, core := range cores {
+		list[i] = C.int(core)
+	}
+	if errno := C.tacho_pool_pin(p.c, &list[0], C.int(len(list))); errno != 0 {
+		return fmt.Errorf("pin threads to the cores %v: %w", cores, syscall.Errno(errno))
+	}
+	return nil
+}
+
 // Poison fills all scratch memory with NaN.
 func (p *Pool) Poison() { C.tacho_pool_poison(p.c) }
 

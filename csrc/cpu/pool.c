@@ -17,7 +17,6 @@
 #include "runtime.h"
 
 enum {
-  LINE = 128,           // keeps two counters out of one pair of cache lines
   SPINS = 2000,         // polls before a waiting thread offers its core to others
   IDLE_NANOS = 500000,  // how long a thread polls for the next step before it sleeps
 };
@@ -43,6 +42,8 @@ struct Pool {
   pthread_mutex_t lock;
   pthread_cond_t wake;
   Scratch shared;
+  bool pinned;
+  cpu_set_t cores;
   int threads;
   Worker workers[];  // the first is the caller of tacho_program_wait
 };
@@ -77,7 +78,7 @@ static int64_t nanos(void) {
   return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
 }
 
-static void relax(int64_t polls) {
+void tacho_relax(int64_t polls) {
   if (polls > SPINS) sched_yield();
 #if defined __x86_64__
   __builtin_ia32_pause();
@@ -87,7 +88,7 @@ static void relax(int64_t polls) {
 }
 
 static void await_done(Pool *pool, int64_t jobs) {
-  for (int64_t polls = 0; pool->done < jobs; polls++) relax(polls);
+  for (int64_t polls = 0; pool->done < jobs; polls++) tacho_relax(polls);
 }
 
 // After a fault the remaining jobs are only counted.
@@ -118,7 +119,7 @@ static void work(Worker *me, Program *p) {
 static void await_step(Pool *pool, int64_t seen) {
   for (int64_t polls = 0, until = nanos() + IDLE_NANOS; nanos() < until; polls++) {
     if (pool->step != seen) return;
-    relax(polls);
+    tacho_relax(polls);
   }
   pthread_mutex_lock(&pool->lock);
   while (pool->step == seen) pthread_cond_wait(&pool->wake, &pool->lock);
@@ -160,10 +161,14 @@ void tacho_program_start(Program *p, int64_t first, int64_t end) {
 
 Fault tacho_program_wait(Program *p) {
   Pool *pool = p->pool;
+  cpu_set_t callers;
+  bool moved = pool->pinned && !sched_getaffinity(0, sizeof callers, &callers) &&
+               !sched_setaffinity(0, sizeof pool->cores, &pool->cores);
   work(&pool->workers[0], p);
   await_done(pool, p->until);
   pool->program = NULL;
-  for (int64_t polls = 0; pool->working; polls++) relax(polls);
+  for (int64_t polls = 0; pool->working; polls++) tacho_relax(polls);
+  if (moved) sched_setaffinity(0, sizeof callers, &callers);
   return (Fault){p->signal, p->faulted_op};
 }
 
@@ -199,6 +204,15 @@ Pool *tacho_pool_new(int threads) {
   tacho_pool_free(pool);
   errno = error;
   return 0;
+}
+
+int tacho_pool_pin(Pool *pool, const int *cores, int count) {
+  for (int i = 0; i < count; i++) CPU_SET(cores[i], &pool->cores);
+  pool->pinned = true;
+  int error = 0;
+  for (int i = 1; i < pool->threads && !error; i++)
+    error = pthread_setaffinity_np(pool->workers[i].thread, sizeof pool->cores, &pool->cores);
+  return error;
 }
 
 void tacho_pool_free(Pool *pool) {

@@ -31,6 +31,9 @@ Pool *tacho_pool_new(int threads);
 Program *tacho_program_new(Pool *, int64_t ops, int threads, bool timed);
 bool tacho_program_add(Program *, const Variant *, const void *args, int64_t args_size);
 
+// Keeps the pool's threads on some cores, and the caller of wait while it works. Returns an errno, or zero.
+int tacho_pool_pin(Pool *, const int *cores, int count);
+
 // Fills all scratch memory with NaN.
 void tacho_pool_poison(Pool *);
 
@@ -52,3 +55,16 @@ int64_t tacho_program_op_phases(const Program *, int64_t op);
 
 void tacho_program_free(Program *);
 void tacho_pool_free(Pool *);
+
+// Where the pools of several ranks meet. It is freed with free.
+typedef struct Exchange Exchange;
+typedef enum { EXCHANGE_OPEN, EXCHANGE_ABORTED, EXCHANGE_MISMATCHED } ExchangeState;
+
+Exchange *tacho_exchange_new(int ranks);
+void tacho_exchange_abort(Exchange *);
+ExchangeState tacho_exchange_state(const Exchange *);
+
+enum { LINE = 128 };  // keeps two counters out of one pair of cache lines
+
+// What a thread does between the polls of a wait.
+void tacho_relax(int64_t polls);

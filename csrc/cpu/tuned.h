@@ -5,6 +5,7 @@
 #include "tuned_linear.h"
 
 #if !INT8_DOTS
+#include "tuned_add.h"
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
 #include "tuned_combine.h"

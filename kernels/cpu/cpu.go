@@ -12,13 +12,13 @@ import (
 
 	native "tacho/csrc/cpu"
 	"tacho/kernels"
-	"tacho/kernels/internal/abi"
 	"tacho/kernels/internal/host"
 )
 
 // Options configure the Device.
 type Options struct {
-	Threads int // zero for all that the process may use
+	Threads int  // zero for all that the process may use
+	Pin     bool // keep each rank of a group on cores of its own
 
 	NoSelfCheck bool      // trust the variants without trying them first
 	Warnings    io.Writer // nil for none
@@ -30,6 +30,14 @@ func Open(o Options) (kernels.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	d, err := newDevice(o, info, newSelfCheck())
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func newDevice(o Options, info kernels.Info, checks *selfCheck) (*device, error) {
 	// Longer steps multiply no faster, and their activations outgrow the caches.
 	info.PrefillRows = 1024
 	pool, err := native.NewPool(info.Threads)
@@ -37,7 +45,7 @@ func Open(o Options) (kernels.Device, error) {
 		return nil, err
 	}
 	o.Warnings = cmp.Or(o.Warnings, io.Discard)
-	return &device{Options: o, info: info, pool: pool, builtIn: native.Variants, checks: selfCheck{failed: map[string]bool{}}}, nil
+	return &device{Options: o, info: info, pool: pool, builtIn: native.Variants, checks: checks}, nil
 }
 
 type device struct {
@@ -47,7 +55,9 @@ type device struct {
 	pool    *native.Pool
 	builtIn func(op string) []native.Variant
 	files   []*file
-	checks  selfCheck
+	checks  *selfCheck
+	group   *group // nil for a device alone
+	vetting bool   // the self-check is running on it
 }
 
 func (d *device) Info() kernels.Info { return d.info }
@@ -96,7 +106,10 @@ func (d *device) variants(op string) []native.Variant {
 
 func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	var slow []kernels.Variant
-	args, misfit := abi.Args(op), abi.Misfit(op)
+	args, misfit := d.args(op)
+	if args == nil {
+		return []kernels.Variant{{Name: kernels.Plain, Misfit: misfit}}
+	}
 	for _, v := range d.variants(op.Def.Name) {
 		plan, list := v.Plan(d.info.Threads, args), &all
 		if plan.Slow {

@@ -8,7 +8,6 @@ import (
 
 	native "tacho/csrc/cpu"
 	"tacho/kernels"
-	"tacho/kernels/internal/abi"
 )
 
 type program struct {
@@ -18,15 +17,17 @@ type program struct {
 	ops      []kernels.Op
 	in, out  kernels.Tensor
 	launches map[*file]int64 // in one step
+	collects bool            // one of the ops is a collective
 }
 
 func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Options) (kernels.Program, error) {
 	threads := min(cmp.Or(o.Threads, d.info.Threads), d.info.Threads)
 	calls := make([]native.Call, len(ops))
 	for i, op := range ops {
-		variants, args := d.variants(op.Def.Name), abi.Args(op)
+		variants := d.variants(op.Def.Name)
+		args, misfit := d.args(op)
 		at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == op.Variant })
-		if at < 0 || cmp.Or(abi.Misfit(op), variants[at].Plan(threads, args).Misfit) != "" {
+		if at < 0 || misfit != "" || variants[at].Plan(threads, args).Misfit != "" {
 			return nil, fmt.Errorf("compile %v on cpu: no variant %q fits it", op, op.Variant)
 		}
 		calls[i] = native.Call{Variant: variants[at], Args: args}
@@ -37,6 +38,7 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	}
 	p := &program{Options: o, dev: d, native: compiled, ops: ops, in: in, out: out, launches: map[*file]int64{}}
 	for i, op := range ops {
+		p.collects = p.collects || op.Def.Collective()
 		if at := d.fileOf(op.Variant); at >= 0 {
 			p.launches[d.files[at]] += int64(compiled.Phases(i))
 		}
@@ -67,6 +69,9 @@ func (p *program) start(first, end int) {
 func (p *program) finish() error {
 	if i, signal := p.native.Wait(); signal != 0 {
 		return fmt.Errorf("%v (variant %s) failed on cpu: %v, at %s", p.ops[i], p.ops[i].Variant, signal, p.ops[i].Shape())
+	}
+	if p.collects {
+		return p.dev.group.failure()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 
 	"tacho/kernels"
 	"tacho/kernels/optest"
@@ -12,13 +13,15 @@ import (
 // A selfCheck remembers which variants have matched the reference in this
 // process. It covers processors and compilers that tacho's tests have not met.
 type selfCheck struct {
-	failed  map[string]bool // by op, variant and type
-	running bool
+	sync.Mutex                 // the ranks of a group share one
+	failed     map[string]bool // by op, variant and type
 }
+
+func newSelfCheck() *selfCheck { return &selfCheck{failed: map[string]bool{}} }
 
 // vet checks the tuned variants that fit op, best first, until one passes. Those that fail get a misfit.
 func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
-	if d.NoSelfCheck || d.checks.running {
+	if d.NoSelfCheck || d.vetting {
 		return
 	}
 	k := optest.Checker{Device: d, DType: kernels.F32, KVDType: optest.Float8Cache(op)}
@@ -40,13 +43,15 @@ func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 
 func (d *device) passes(op, variant string, k optest.Checker) bool {
 	t := cmp.Or(k.KVDType, k.DType)
-	s, key := &d.checks, fmt.Sprint(op, " ", variant, " ", t)
+	s, key := d.checks, fmt.Sprint(op, " ", variant, " ", t)
+	s.Lock()
+	defer s.Unlock()
 	if failed, ok := s.failed[key]; ok {
 		return !failed
 	}
-	s.running = true
+	d.vetting = true
 	err := runCases(op, variant, k)
-	s.running, s.failed[key] = false, err != nil
+	d.vetting, s.failed[key] = false, err != nil
 	if err != nil {
 		fmt.Fprintf(d.Warnings, "warning: SELF-CHECK FAILED: variant %s of %s is wrong in %v on this processor, and is dropped: %v\n", variant, op, t, err)
 	}

@@ -30,8 +30,12 @@ func Open(o Options) (kernels.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newDevice(o, info, nil), nil
+}
+
+func newDevice(o Options, info kernels.Info, g *group) *device {
 	info.PrefillRows = 256
-	return &device{info: info, activation: cmp.Or(o.Round, kernels.F64), inputs: o.Inputs}, nil
+	return &device{info: info, activation: cmp.Or(o.Round, kernels.F64), inputs: o.Inputs, group: g}
 }
 
 type device struct {
@@ -39,6 +43,7 @@ type device struct {
 	info       kernels.Info
 	activation kernels.DType
 	inputs     kernels.DType
+	group      *group // nil for a device alone
 }
 
 func (d *device) Info() kernels.Info { return d.info }
@@ -50,8 +55,11 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 }
 
 func (d *device) Variants(op kernels.Op) []kernels.Variant {
-	if op.Def.Fused() {
+	switch {
+	case op.Def.Fused():
 		return nil
+	case op.Def.Collective() && d.group == nil:
+		return []kernels.Variant{{Name: kernels.Plain, Misfit: host.NeedsGroup}}
 	}
 	return []kernels.Variant{{Name: kernels.Plain}}
 }
@@ -81,6 +89,9 @@ func (p *program) Wait(out []byte) error {
 	for i := range p.spans {
 		span := &p.spans[i]
 		run := func() error {
+			if span.Op.Def.Collective() {
+				return p.dev.collective(span.Op)
+			}
 			span.Op.Reference(p.dev.From, cmp.Or(p.options.Threads, p.dev.info.Threads))
 			return nil
 		}

@@ -1,0 +1,28 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+
+	"tacho/kernels"
+)
+
+// NeedsGroup is the misfit of a collective on a Device alone.
+const NeedsGroup = "needs a group of devices"
+
+// ErrMismatch reports ranks that met in different collectives.
+var ErrMismatch = errors.New("the ranks are in collectives of different kinds, types or shapes")
+
+// Share returns the description of each of the ranks that share a machine evenly.
+// Every rank has a thread, even where there are more ranks than threads.
+func Share(whole kernels.Info, ranks int) ([]kernels.Info, error) {
+	if ranks < 1 {
+		return nil, fmt.Errorf("a group needs at least one rank, not %d", ranks)
+	}
+	whole.Ranks, whole.Threads, whole.Memory = ranks, max(whole.Threads/ranks, 1), whole.Memory/int64(ranks)
+	all := make([]kernels.Info, ranks)
+	for whole.Rank = range all {
+		all[whole.Rank] = whole
+	}
+	return all, nil
+}
