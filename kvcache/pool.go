@@ -15,7 +15,7 @@ import (
 	"slices"
 )
 
-// A Table lists the pages of one sequence, in order.
+// A Table lists the pages of one sequence, in order. It has page 0 in place of those that it has vacated.
 type Table []int32
 
 // A Pool hands out pages. It reuses blank ones before any that were never used,
@@ -106,9 +106,20 @@ func (p *Pool) Share(t Table, tokens int) Table {
 // Release empties t, and frees the pages that no other table holds.
 func (p *Pool) Release(t *Table) {
 	for _, page := range slices.Backward(*t) { // so that a page is evicted before those that it follows
-		p.drop(page)
+		if page != 0 {
+			p.drop(page)
+		}
 	}
 	*t = (*t)[:0]
+}
+
+// Vacate gives up a stretch of a table, from its end back to what was vacated
+// before. The rest keeps its positions, but can no longer be shared or remembered.
+func (p *Pool) Vacate(stretch Table) {
+	for i := len(stretch) - 1; i >= 0 && stretch[i] != 0; i-- {
+		p.drop(stretch[i])
+		stretch[i] = 0
+	}
 }
 
 func (p *Pool) hold(page int32) {

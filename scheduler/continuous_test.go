@@ -31,19 +31,29 @@ func alone(seq *scheduler.Seq) []int32 {
 
 // A machine runs steps on a cache of digests, and fails on any slot that does not hold what it should.
 type machine struct {
-	pool  *kvcache.Pool
-	slots map[int]uint64
-	seqs  []*scheduler.Seq
+	pool          *kvcache.Pool
+	slots         map[int]uint64
+	seqs          []*scheduler.Seq
+	window, sinks int
 }
 
 func (m *machine) run(t *rapid.T, work []scheduler.Work) (sampled []int32) {
 	for _, w := range work {
 		var state uint64
+		windowed := m.window > 0 && (m.sinks == 0 || w.Decodes())
+		if m.sinks > 0 && w.N > 1 && w.Start+w.N > w.Seq.PromptLen {
+			t.Fatalf("%d tokens from %d of %+v share a step, though there are sinks", w.N, w.Start, w.Seq)
+		}
 		for at, token := range w.Seq.Tokens[:w.Start+w.N] {
-			slot := m.pool.Slot(w.Seq.Pages, at)
-			if state = digest(state, token); at >= w.Start {
+			slot, page := m.pool.Slot(w.Seq.Pages, at), w.Seq.Pages[at/m.pool.PageSize()]
+			if state = digest(state, token); windowed && at >= m.sinks && at <= w.Start-m.window {
+				continue
+			}
+			if page == 0 {
+				t.Fatalf("position %d of %+v has no page", at, w.Seq)
+			}
+			if at >= w.Start {
 				m.slots[slot] = state
-				page := w.Seq.Pages[at/m.pool.PageSize()]
 				if slices.ContainsFunc(m.seqs, func(s *scheduler.Seq) bool { return s != w.Seq && slices.Contains(s.Pages, page) }) {
 					t.Fatalf("page %d is written while it is shared", page)
 				}
@@ -57,7 +67,7 @@ func (m *machine) run(t *rapid.T, work []scheduler.Work) (sampled []int32) {
 }
 
 func TestEverySequenceEndsAsItWouldAlone(t *testing.T) {
-	var preempted, reused, mixed int
+	var preempted, reused, mixed, vacated int
 	check := func(t *rapid.T) {
 		between := func(name string, lo, hi int) int { return rapid.IntRange(lo, hi).Draw(t, name) }
 		m := &machine{pool: kvcache.NewPool(between("pages", 4, 24), between("page size", 1, 5)), slots: map[int]uint64{}}
@@ -65,6 +75,10 @@ func TestEverySequenceEndsAsItWouldAlone(t *testing.T) {
 			Seqs: 7 - between("seqs", 1, 6), Tokens: 60, PrefillRows: between("rows", 1, 20), FreshRows: between("fresh rows", 0, 4),
 			Policy: scheduler.MaxUtilization - scheduler.Policy(max(between("policy", -2, 2), 0)), ReusePrefixes: between("reuse", 0, 2) > 0,
 		}
+		if m.window = max(between("window", -8, 8), 0); !limits.ReusePrefixes {
+			m.sinks = max(between("sinks", -2, m.window-1), 0)
+		}
+		limits.Window, limits.Sinks = m.window, m.sinks
 		s, want, cancelled := scheduler.New(m.pool, limits), map[*scheduler.Seq][]int32{}, map[*scheduler.Seq]bool{}
 		meddle := func() {
 			for range min(2-between("arrivals", 0, 2), 12-len(m.seqs)) {
@@ -90,6 +104,9 @@ func TestEverySequenceEndsAsItWouldAlone(t *testing.T) {
 			if work[0].Decodes() && !work[len(work)-1].Decodes() {
 				mixed++
 			}
+			if slices.Contains(work[0].Seq.Pages, 0) {
+				vacated++
+			}
 			sampled := m.run(t, work)
 			if meddle(); rapid.Bool().Draw(t, "ahead") {
 				s.Ahead()
@@ -114,8 +131,8 @@ func TestEverySequenceEndsAsItWouldAlone(t *testing.T) {
 		}
 	}
 	rapid.Check(t, check)
-	if min(preempted, reused, mixed) < 50 {
-		t.Errorf("the cases had only %d preemptions, %d cache hits and %d mixed steps", preempted, reused, mixed)
+	if min(preempted, reused, mixed, vacated) < 50 {
+		t.Errorf("the cases had only %d preemptions, %d cache hits, %d mixed steps and %d with vacated pages", preempted, reused, mixed, vacated)
 	}
 }
 
@@ -165,6 +182,22 @@ func TestPolicies(t *testing.T) {
 		a, b := &scheduler.Seq{Tag: "a", Tokens: []int32{1, 1}, MaxLen: 8}, &scheduler.Seq{Tag: "b", Tokens: []int32{2, 2}, MaxLen: 8}
 		if got := fmt.Sprint(steps(t, s, map[int][]*scheduler.Seq{0: {a}, 1: {b}})); got != want {
 			t.Errorf("%v gives %s, want %s", policy, got, want)
+		}
+	}
+}
+
+// At their full length, the pool would hold one of these sequences.
+func TestAWindowLetsMoreSequencesRunAtOnce(t *testing.T) {
+	for _, policy := range []scheduler.Policy{scheduler.StaticBatch, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization} {
+		for sinks, want := range map[int]int{0: 4, 1: 3} { // of three pages each, and one for the sinks
+			s := scheduler.New(kvcache.NewPool(12, 4), scheduler.Limits{Seqs: 9, Tokens: 52, PrefillRows: 99, Policy: policy, Window: 8, Sinks: sinks})
+			var seqs []*scheduler.Seq
+			for range want {
+				seqs = append(seqs, &scheduler.Seq{Tag: "a", Tokens: make([]int32, 5), MaxLen: 45})
+			}
+			if got := len(steps(t, s, map[int][]*scheduler.Seq{0: seqs})); got != 40 {
+				t.Errorf("%v with %d sinks: %d sequences take %d steps for their 40 tokens", policy, sinks, want, got)
+			}
 		}
 	}
 }

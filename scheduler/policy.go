@@ -43,7 +43,7 @@ func (p *plan) static() {
 	if len(p.running) == 0 {
 		var l load
 		for len(p.waiting) > 0 {
-			if l = p.with(l, p.waiting[0].MaxLen); !p.fits(l) {
+			if l = p.with(l, min(p.waiting[0].MaxLen, p.reach(p.waiting[0])+1)); !p.fits(l) {
 				break
 			}
 			p.recall(p.waiting[0])
@@ -67,7 +67,7 @@ func (p *plan) static() {
 func (p *plan) continuous() {
 	sufficed := p.decode()
 	for _, seq := range p.running {
-		p.prefill(seq, min(len(seq.Tokens), len(seq.Pages)*p.pool.PageSize()))
+		p.prefill(seq, min(p.chunkable(seq), len(seq.Pages)*p.pool.PageSize()))
 	}
 	if sufficed && len(p.waiting) > 0 {
 		p.join()
@@ -90,13 +90,13 @@ func (p *plan) join() {
 		p.admit()
 		p.pool.Grow(&seq.Pages, len(seq.Tokens))
 		owed += p.owed(seq)
-		p.prefill(seq, len(seq.Tokens))
+		p.prefill(seq, p.chunkable(seq))
 	}
 }
 
 // owed returns how many more pages the policy keeps free for seq.
 func (p *plan) owed(seq *Seq) int {
-	tokens := seq.MaxLen - 1
+	tokens := min(seq.MaxLen-1, p.reach(seq))
 	if p.limits.Policy == MaxUtilization {
 		tokens = min(tokens, len(seq.Tokens)+p.pool.PageSize())
 	}
@@ -150,13 +150,13 @@ func (p *plan) prefill(seq *Seq, goal int) {
 	p.add(seq, n)
 }
 
-// decode gives a row to each sequence that has only its newest token left, and
-// reports whether the pages sufficed. The oldest always gets one, so all end.
+// decode gives a row to each sequence that has no chunk left, and reports
+// whether the pages sufficed. The oldest always gets one, so all end.
 func (p *plan) decode() (sufficed bool) {
 	sufficed = true
 	for i := 0; i < len(p.running); i++ {
 		seq := p.running[i]
-		if seq.planned < seq.PromptLen || seq.ready() != seq.planned+1 {
+		if seq.planned < max(seq.PromptLen, p.chunkable(seq)-1) || seq.planned >= seq.ready() {
 			continue
 		}
 		if p.pool.Grow(&seq.Pages, seq.planned+1) {

@@ -23,6 +23,13 @@ type Limits struct {
 
 	Policy        Policy
 	ReusePrefixes bool // a sequence starts after the full pages that an earlier one computed
+
+	// Window, if positive, is the most positions that a token attends to, its own
+	// included. Unless prefixes are reused, the pages behind it are freed.
+	Window int
+	// Sinks are leading tokens that stay in view. With any, the Window leaves prompts alone, and
+	// each later token has a step of its own, even after a preemption. They rule out ReusePrefixes.
+	Sinks int
 }
 
 // A Scheduler holds the sequences that are not done.
@@ -148,7 +155,7 @@ func (s *Scheduler) advance(seq *Seq, computed int, token int32) {
 	if seq.Computed += computed; s.limits.ReusePrefixes {
 		s.pool.Remember(seq.Pages, seq.Tokens[:seq.Computed])
 	}
-	if seq.Computed < len(seq.Tokens) {
+	if s.trim(seq); seq.Computed < len(seq.Tokens) {
 		return
 	}
 	if made := len(seq.Tokens) - seq.PromptLen; made < len(seq.Forced) {

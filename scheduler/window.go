@@ -1,0 +1,49 @@
+package scheduler
+
+import "math"
+
+// Unseen returns the positions of seq that the token at a position does not
+// attend to, nor does any later one. It may be an empty range.
+func (s *Scheduler) Unseen(seq *Seq, position int) (from, to int) {
+	from = s.limits.Sinks
+	return from, max(from, s.WindowStart(seq, position))
+}
+
+// WindowStart returns the first position in the window of seq's token at a position.
+func (s *Scheduler) WindowStart(seq *Seq, position int) int {
+	if l := s.limits; l.Window > 0 && (l.Sinks == 0 || position >= seq.PromptLen) {
+		return max(position+1-l.Window, 0)
+	}
+	return 0
+}
+
+// behind returns the part of seq's table that it has no more use for.
+func (s *Scheduler) behind(seq *Seq) (from, to int) {
+	from, to = s.Unseen(seq, seq.Computed)
+	return s.pool.PagesFor(from), min(to/s.pool.PageSize(), len(seq.Pages))
+}
+
+// trim frees the pages behind seq's window. Under prefix reuse they stay, since a page is known by those before it.
+func (s *Scheduler) trim(seq *Seq) {
+	if from, to := s.behind(seq); from < to && !s.limits.ReusePrefixes {
+		s.pool.Vacate(seq.Pages[from:to])
+	}
+}
+
+// reach returns how many tokens seq's table must grow to before it frees a page for each that it takes.
+func (s *Scheduler) reach(seq *Seq) int {
+	if s.limits.Window == 0 || s.limits.ReusePrefixes {
+		return math.MaxInt32
+	}
+	// Both terms allow for a step that is planned before the one that runs has freed anything.
+	from, to := s.behind(seq)
+	return max(len(seq.Tokens)+1, (max(from, to)+s.pool.PagesFor(s.limits.Window)+1)*s.pool.PageSize())
+}
+
+// chunkable returns how many leading tokens of seq may be computed several at a time.
+func (s *Scheduler) chunkable(seq *Seq) int {
+	if s.limits.Sinks > 0 {
+		return seq.PromptLen
+	}
+	return len(seq.Tokens)
+}
