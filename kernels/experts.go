@@ -83,7 +83,12 @@ var normExpertsAct = define("norm_experts_act(x[rows,k] "+expertInputs+" norm_we
 
 // ExpertsAdd records [Builder.ExpertMatMul], then [Builder.Combine].
 func (b *Builder) ExpertsAdd(y, x Tensor, w Weight, chosen, shares Tensor) {
-	b.Record(expertsAdd, []Tensor{y, x, w.Data, chosen, shares, y})
+	b.ExpertsAddTo(y, y, x, w, chosen, shares)
+}
+
+// ExpertsAddTo is [Builder.ExpertsAdd] with a residual other than y.
+func (b *Builder) ExpertsAddTo(y, residual, x Tensor, w Weight, chosen, shares Tensor) {
+	b.Record(expertsAdd, []Tensor{y, x, w.Data, chosen, shares, residual})
 }
 
 var expertsAdd = define("experts_add(x[rows,top,k] "+expertInputs+" "+combineOperands, Def{

@@ -66,7 +66,7 @@ func (v view) from(index ...int) []byte {
 func (v view) row(index ...int) []float64 {
 	row := make([]float64, v.Shape[len(index)])
 	if v.Type.ScaleBlock() > 0 {
-		dequantize(row, scaledRowOf(v.mem, v.Tensor, index[0]))
+		dequantize(row, scaledRowOf(v.mem, v.Tensor, index[0]), 0)
 		return row
 	}
 	Decode(row, v.Type, v.from(index...))

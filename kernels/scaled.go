@@ -60,18 +60,26 @@ func (r *scaledRow) scale(block int) float64 {
 	return float64(e4m3Values[r.scales[block]]) * float64(getFloat(r.rowScale))
 }
 
-// dequantize fills dst with the row's weights, which float64 holds exactly.
-func dequantize[F float32 | float64](dst []F, r scaledRow) {
-	for block, from, n := 0, 0, r.t.ScaleBlock(); from < len(dst); block, from = block+1, from+n {
-		scale := r.scale(block)
-		for i := from; i < min(from+n, len(dst)); i++ {
+// dequantize fills dst with the row's weights from a column on, which float64 holds exactly.
+func dequantize[F float32 | float64](dst []F, r scaledRow, col int) {
+	for i, n := col, r.t.ScaleBlock(); i < col+len(dst); {
+		scale := r.scale(i / n)
+		for end := min(i+n-i%n, col+len(dst)); i < end; i++ {
 			if r.t == FP8 {
-				dst[i] = F(scale * float64(e4m3Values[r.codes[i]]))
+				dst[i-col] = F(scale * float64(e4m3Values[r.codes[i]]))
 			} else {
-				dst[i] = F(scale * float64(e2m1Values[r.codes[i/2]>>(i%2*4)&15]))
+				dst[i-col] = F(scale * float64(e2m1Values[r.codes[i/2]>>(i%2*4)&15]))
 			}
 		}
 	}
+}
+
+// copyFrom fills the row with the weights of src from a column on. Each of its blocks must lie in one of src's.
+func (r *scaledRow) copyFrom(src scaledRow, col int) {
+	s := scaledTypes[r.t]
+	copy(r.codes, src.codes[col*s.bits/8:])
+	copy(r.scales, src.scales[col/s.block*s.scaleBytes:])
+	copy(r.rowScale, src.rowScale)
 }
 
 // largestOf returns the largest magnitude, or NaN if a value is not finite.

@@ -15,7 +15,7 @@ type Weight struct{ Data Tensor }
 // key and value projections, say.
 type WeightSource []Block
 
-// A Block is one tensor of a checkpoint, or a random one in its place.
+// A Block is one tensor of a checkpoint, a random one in its place, or a [Block.Part] of either.
 type Block struct {
 	Rows, Cols int // Cols is zero for a vector
 
@@ -29,6 +29,9 @@ type Block struct {
 	// Scales is set if Type is [FP8], [MXFP4] or [NVFP4]. Data then holds the
 	// elements alone, as the first part of a row-major matrix does.
 	Scales *Scales
+
+	// Of a part: where it starts, and the shape of the tensor that the fields above describe.
+	row, col, wholeRows, wholeCols int
 }
 
 // Scales are those of a quantised [Block]: a row-major grid, with one for each tile of weights.
@@ -41,7 +44,7 @@ type Scales struct {
 
 // Fits reports whether a matrix of b's Type holds b exactly, which takes tiles that split none of its blocks.
 func (b Block) Fits() bool {
-	return b.Scales == nil || b.Scales.Cols%b.Type.ScaleBlock() == 0 || b.Scales.Cols >= b.Cols
+	return b.Scales == nil || b.splitsNone(b.Type, b.Scales.Cols)
 }
 
 // Shape returns the weight's dimensions.
@@ -70,10 +73,10 @@ func (s WeightSource) Read(dst []float32, first int) {
 
 // Store puts n rows, from row first on, in the memory of the row-major matrix w,
 // from its row at on. A quantised block that has w's type, and [Block.Fits] it,
-// is copied bit for bit; any other goes through [EncodeRows]. It is safe for concurrent use.
+// is copied bit for bit; any other goes through [EncodeRows]. A part that [Block.KeepsScales]
+// gets the bits that the whole would. It is safe for concurrent use.
 func (s WeightSource) Store(memory []byte, w Tensor, at, first, n int) {
 	const together = 16 // rows, so that a transposed block is read by whole cache lines
-	cols := max(w.Shape[1], 1)
 	buffer := rowBuffers.Get().(*[]float32)
 	defer rowBuffers.Put(buffer)
 	for _, b := range s {
@@ -83,9 +86,14 @@ func (s WeightSource) Store(memory []byte, w Tensor, at, first, n int) {
 				continue
 			}
 			step = min(together, n, b.Rows-first)
+			wide := b.sharingScales(w.Type)
+			cols := max(wide.Cols, 1)
 			*buffer = slices.Grow((*buffer)[:0], step*cols)[:step*cols]
-			b.read(*buffer, first, cols)
-			EncodeRows(memory, w, at, *buffer)
+			if wide.read(*buffer, first, cols); wide.Cols == b.Cols {
+				EncodeRows(memory, w, at, *buffer)
+			} else {
+				encodePart(memory, w, at, *buffer, cols, b.col-wide.col)
+			}
 		}
 		if first -= b.Rows; n == 0 {
 			return
@@ -95,10 +103,12 @@ func (s WeightSource) Store(memory []byte, w Tensor, at, first, n int) {
 
 var rowBuffers = sync.Pool{New: func() any { return new([]float32) }}
 
-// stored returns a row of a quantised block where it lies, with the scales of its tiles.
+// stored returns a row of a quantised block where it lies, with the scales of its tiles. It has all the tensor's columns.
 func (b Block) stored(row int) scaledRow {
 	s, r := b.Scales, scaledRow{t: b.Type}
-	codes, scales := ceilDiv(b.Cols*scaledTypes[b.Type].bits, 8), ceilDiv(b.Cols, s.Cols)*max(s.Type.Size(), 1)
+	_, cols := b.whole()
+	codes, scales := ceilDiv(cols*scaledTypes[b.Type].bits, 8), ceilDiv(cols, s.Cols)*max(s.Type.Size(), 1)
+	row += b.row
 	r.codes, r.scales = b.Data[row*codes:][:codes], s.Data[row/s.Rows*scales:][:scales]
 	if b.Type == NVFP4 {
 		r.rowScale = binary.LittleEndian.AppendUint32(nil, math.Float32bits(s.Global))
@@ -115,33 +125,38 @@ func (b Block) tileScale(r scaledRow, col int) float32 {
 
 func (b Block) copyRow(dst scaledRow, row int) {
 	src := b.stored(row)
-	copy(dst.codes, src.codes)
-	copy(dst.rowScale, src.rowScale)
 	if b.Type != FP8 {
-		copy(dst.scales, src.scales)
+		dst.copyFrom(src, b.col)
 		return
 	}
+	copy(dst.codes, src.codes[b.col:])
 	for i := range len(dst.scales) / 4 {
-		putFloat(dst.scales[4*i:], b.tileScale(src, i*FP8.ScaleBlock()))
+		putFloat(dst.scales[4*i:], b.tileScale(src, b.col+i*FP8.ScaleBlock()))
 	}
 }
 
 func (b Block) readScaled(dst []float32, row int) {
 	src := b.stored(row)
 	if b.Type != FP8 {
-		dequantize(dst, src)
+		dequantize(dst, src, b.col)
 		return
 	}
-	for from := 0; from < len(dst); from += b.Scales.Cols {
-		scale := b.tileScale(src, from)
-		for i := from; i < min(from+b.Scales.Cols, len(dst)); i++ {
-			dst[i] = scale * e4m3Values[src.codes[i]]
+	for i, tile := 0, b.Scales.Cols; i < len(dst); {
+		scale := b.tileScale(src, b.col+i)
+		for end := min(i+tile-(b.col+i)%tile, len(dst)); i < end; i++ {
+			dst[i] = scale * e4m3Values[src.codes[b.col+i]]
 		}
 	}
 }
 
 func (b Block) read(dst []float32, first, cols int) {
+	start, pitch := b.Place()
+	start += first * pitch
 	switch {
+	case len(dst) > cols && pitch > cols && !b.Transposed:
+		for row := range len(dst) / cols {
+			b.read(dst[row*cols:][:cols], first+row, cols)
+		}
 	case b.Scales != nil:
 		for row := range len(dst) / cols {
 			b.readScaled(dst[row*cols:][:cols], first+row)
@@ -149,18 +164,19 @@ func (b Block) read(dst []float32, first, cols int) {
 	case b.Data == nil:
 		for i := range dst {
 			// The product is exact in float64, so fusing it with the sum changes no bit.
-			dst[i] = float32(float64(b.Mean) + float64(b.Std)*float64(bell(b.Seed, uint64(first*cols+i))))
+			dst[i] = float32(float64(b.Mean) + float64(b.Std)*float64(bell(b.Seed, uint64(start+i))))
 		}
 	case b.Transposed:
 		column := make([]float32, len(dst)/cols)
+		rows, _ := b.whole()
 		for c := range cols {
-			Decode(column, b.Type, b.Data[(c*b.Rows+first)*b.Type.Size():])
+			Decode(column, b.Type, b.Data[((b.col+c)*rows+b.row+first)*b.Type.Size():])
 			for r, v := range column {
 				dst[r*cols+c] = v
 			}
 		}
 	default:
-		Decode(dst, b.Type, b.Data[first*cols*b.Type.Size():])
+		Decode(dst, b.Type, b.Data[start*b.Type.Size():])
 	}
 }
 

@@ -29,15 +29,31 @@ var perTensorOrChannel = []tile{{0, 0}, {1, 0}}
 
 // Covers reports whether t is stored quantised, and if so whether a matrix of the Type holds it exactly.
 func (q Quantization) Covers(t Tensor) (quantized, fits bool) {
-	b, ok := q.stored[t.Name]
+	b, ok := q.block(t)
+	return ok, ok && b.Fits()
+}
+
+// Cuts reports whether n columns of t, from first on, can be held apart with the values that they have in the whole.
+// If the checkpoint is not quantised, its projections get the type atLoad.
+func (q Quantization) Cuts(t Tensor, first, n int, atLoad kernels.DType) bool {
+	if q.Type == 0 {
+		return kernels.Block{Rows: t.Rows, Cols: t.Cols}.Part(0, t.Rows, first, n).KeepsScales(atLoad)
+	}
+	b, ok := q.block(t)
+	return !ok || !b.Fits() || b.Part(0, t.Rows, first, n).Fits()
+}
+
+// block returns how t is stored, if it is quantised.
+func (q Quantization) block(t Tensor) (b kernels.Block, ok bool) {
+	b, ok = q.stored[t.Name]
 	if q.stored == nil && q.Type != 0 {
 		module := strings.TrimSuffix(t.Name, ".weight")
 		// Only compressed-tensors can be trusted to name a head that it leaves alone.
 		ok = t.Projection() || module == "lm_head" && q.Method == "compressed-tensors"
 		ok = ok && (q.targets == nil || q.targets.have(module)) && !q.ignored.have(module)
-		b = kernels.Block{Cols: t.Cols, Type: q.Type, Scales: &kernels.Scales{Cols: cmp.Or(q.tiles[0].cols, t.Cols)}}
+		b = kernels.Block{Rows: t.Rows, Cols: t.Cols, Type: q.Type, Scales: &kernels.Scales{Cols: cmp.Or(q.tiles[0].cols, t.Cols)}}
 	}
-	return ok, ok && b.Fits()
+	return b, ok
 }
 
 func lacks(s settings, format string, args ...any) {

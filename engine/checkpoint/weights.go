@@ -19,7 +19,7 @@ import (
 	"tacho/kernels"
 )
 
-// A Tensor is one that a model needs of its checkpoint.
+// A Tensor is one that a model needs of its checkpoint, or the part of one that a rank holds.
 type Tensor struct {
 	Name       string
 	Rows, Cols int  // Cols is zero for a vector
@@ -27,6 +27,7 @@ type Tensor struct {
 	Table      bool // its rows are only looked up, never multiplied
 	Router     bool // it chooses experts, and so is never quantised
 	PlusOne    bool // it is a vector of one plus what the file has, in float32 so that the sum keeps its bits
+	Row, Col   int  // where a part starts
 }
 
 // Len returns the number of elements.
@@ -244,10 +245,10 @@ func (c *Checkpoint) find(name string, stored map[string]safetensors.Tensor) (st
 	return "", false
 }
 
-// Source returns the weight that stacks the given tensors, which were among those needed.
+// Source returns the weight that stacks the given tensors, which were among those needed or are parts of them.
 func (w *Weights) Source(parts ...Tensor) (src kernels.WeightSource) {
 	for _, t := range parts {
-		src = append(src, w.blocks[t.Name])
+		src = append(src, w.blocks[t.Name].Part(t.Row, t.Rows, t.Col, t.Cols))
 	}
 	return src
 }

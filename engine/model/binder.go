@@ -5,37 +5,72 @@ import (
 	"tacho/kernels"
 )
 
-// A binder loads weights by the names of their modules in transformers.
-type binder struct{ Loader }
+// A binder loads a rank's share of weights, by the names of their modules in transformers.
+type binder struct {
+	Loader
+	layout
+	transposed bool // linear finds its weights as [inputs, outputs]
+}
+
+func (w binder) transposing() binder {
+	w.transposed = true
+	return w
+}
+
+func part(name string, rows, cols span) checkpoint.Tensor {
+	return checkpoint.Tensor{Name: name, Row: rows.first, Rows: rows.n, Col: cols.first, Cols: cols.n}
+}
 
 func (w binder) vector(name string, n int) kernels.Tensor {
 	return w.Weight(checkpoint.Tensor{Name: name, Rows: n}).Data
 }
 
-func (w binder) matrix(module string, rows, cols int) kernels.Weight {
-	return w.Weight(checkpoint.Tensor{Name: module + ".weight", Rows: rows, Cols: cols})
+func (w binder) table(module string, rows span) kernels.Weight {
+	t := part(module+".weight", rows, w.dim)
+	t.Table = true
+	return w.Weight(t)
 }
 
-func (w binder) table(module string, rows, cols int) kernels.Weight {
-	return w.Weight(checkpoint.Tensor{Name: module + ".weight", Rows: rows, Cols: cols, Table: true})
-}
-
-// A projection is one nn.Linear.
+// A projection is some outputs of one nn.Linear.
 type projection struct {
 	module  string
-	outputs int
+	outputs span
 }
 
-// linear stacks projections of the same input.
-func (w binder) linear(inputs int, bias bool, parts ...projection) kernels.Linear {
+// linear stacks projections of the same inputs. Where ranks share those, the first has the bias.
+func (w binder) linear(inputs span, bias bool, parts ...projection) kernels.Linear {
 	var weights, biases []checkpoint.Tensor
-	for _, p := range parts {
-		weights = append(weights, checkpoint.Tensor{Name: p.module + ".weight", Rows: p.outputs, Cols: inputs})
-		biases = append(biases, checkpoint.Tensor{Name: p.module + ".bias", Rows: p.outputs})
+	for _, p := range joined(parts) {
+		weight := part(p.module+".weight", p.outputs, inputs)
+		weight.Transposed = w.transposed
+		weights, biases = append(weights, weight), append(biases, part(p.module+".bias", p.outputs, span{}))
 	}
 	l := kernels.Linear{Weight: w.Weight(weights...)}
-	if bias {
+	if bias && inputs.first == 0 {
 		l.Bias = w.Weight(biases...).Data
 	}
 	return l
+}
+
+// joined makes one of each run of projections that continue each other.
+func joined(parts []projection) (runs []projection) {
+	for _, p := range parts {
+		if last := len(runs) - 1; last >= 0 && runs[last].module == p.module && runs[last].outputs.end() == p.outputs.first {
+			runs[last].outputs.n += p.outputs.n
+		} else {
+			runs = append(runs, p)
+		}
+	}
+	return runs
+}
+
+// qkv stacks the query, key and value projections of an attention module.
+func (w binder) qkv(attn string, bias bool) kernels.Linear {
+	parts := []projection{{attn + "q_proj", w.queries}}
+	for _, name := range []string{"k_proj", "v_proj"} {
+		for _, head := range w.kvHeads {
+			parts = append(parts, projection{attn + name, head})
+		}
+	}
+	return w.linear(w.dim, bias, parts...)
 }

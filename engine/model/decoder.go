@@ -7,6 +7,7 @@ import (
 
 // ends is how every model starts and finishes.
 type ends struct {
+	layout
 	embedding kernels.Weight
 	norm      kernels.Norm
 	head      kernels.Linear
@@ -16,10 +17,13 @@ type ends struct {
 // loaded, and these are the largest.
 func (w binder) ends(c checkpoint.Config, embedding string, norm kernels.Norm) ends {
 	if c.Tied {
-		both := w.matrix(embedding, c.Vocab, c.Dim)
-		return ends{both, norm, kernels.Linear{Weight: both}}
+		both := w.linear(w.dim, false, projection{embedding, w.tokens})
+		if w.ranks > 1 {
+			return ends{w.layout, w.table(embedding, span{0, c.Vocab}), norm, both}
+		}
+		return ends{w.layout, both.Weight, norm, both}
 	}
-	return ends{w.table(embedding, c.Vocab, c.Dim), norm, kernels.Linear{Weight: w.matrix("lm_head", c.Vocab, c.Dim)}}
+	return ends{w.layout, w.table(embedding, span{0, c.Vocab}), norm, w.linear(w.dim, false, projection{"lm_head", w.tokens})}
 }
 
 func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kernels.Tensor {
@@ -30,9 +34,9 @@ func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kern
 		b.Gather(wanted, x, in.LogitRows)
 		x = wanted
 	}
-	logits := b.TempOf(kernels.F32, rows, e.head.Weight.Data.Shape[0])
-	b.NormMatMul(logits, x, e.norm, e.head)
-	return logits
+	logits := b.TempOf(kernels.F32, rows, e.tokensEach)
+	b.NormMatMul(logits.Slice(1, 0, e.tokens.n), x, e.norm, e.head)
+	return e.gather(b, logits)
 }
 
 // A block is attention and an MLP, each after a norm and added to the residual stream.
@@ -44,24 +48,24 @@ type block struct {
 }
 
 // runBlocks takes the residual stream x through all the layers.
-func runBlocks(b *kernels.Builder, c checkpoint.Config, blocks []block, x, angles kernels.Tensor, in kernels.Step, kv []kernels.KV) {
-	q := b.Temp(in.Rows(), c.Heads, c.HeadDim)
-	att := b.Temp(in.Rows(), c.Heads, c.HeadDim)
-	ffn := b.Temp(in.Rows(), c.FFNDim)
-	mix := mixer(b, c, x, in)
+func (s layout) runBlocks(b *kernels.Builder, c checkpoint.Config, blocks []block, x, angles kernels.Tensor, in kernels.Step, kv []kernels.KV) {
+	q := b.Temp(in.Rows(), s.heads, c.HeadDim)
+	att := b.Temp(in.Rows(), s.heads, c.HeadDim)
+	ffn := b.Temp(in.Rows(), s.ffn.n)
+	add, mix := s.adder(b, x), s.mixer(b, c, x, in)
 
 	for i, l := range blocks {
 		b.Layer(i)
 		l.rotation.Angles = angles
 		b.NormQKVRope(q, kv[i], x, l.attnNorm, l.qkv, l.rotation, in.Slots)
 		b.Attention(att, q, kv[i], c.Layers[i], in)
-		b.MatMulAdd(x, att.Flat(), l.out)
+		add(att.Flat(), l.out)
 
 		if l.experts != nil {
 			mix(l.experts, l.mlpNorm)
 		} else {
 			b.NormMatMulAct(ffn, x, l.mlpNorm, l.up, c.Activation)
-			b.MatMulAdd(x, ffn, l.down)
+			add(ffn, l.down)
 		}
 		b.Tap(x)
 	}

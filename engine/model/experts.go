@@ -15,31 +15,32 @@ type mixture struct {
 
 // mixture binds the experts of a module, whose projections have the given names.
 func (w binder) mixture(c checkpoint.Config, module, gate, up, down string) *mixture {
-	stack := func(rows, cols int, projections ...string) kernels.Weight {
+	stack := func(rows, cols span, projections ...string) kernels.Weight {
 		var parts []checkpoint.Tensor
-		for expert := range c.Experts.Count {
+		for expert := range w.experts.n {
 			for _, name := range projections {
-				parts = append(parts, checkpoint.Tensor{Name: fmt.Sprintf("%s.experts.%d.%s.weight", module, expert, name), Rows: rows, Cols: cols})
+				parts = append(parts, part(fmt.Sprintf("%s.experts.%d.%s.weight", module, w.experts.first+expert, name), rows, cols))
 			}
 		}
 		return w.Weight(parts...)
 	}
 	router := checkpoint.Tensor{Name: module + ".gate.weight", Rows: c.Experts.Count, Cols: c.Dim, Router: true}
-	return &mixture{kernels.Linear{Weight: w.Weight(router)}, stack(c.Experts.FFNDim, c.Dim, gate, up), stack(c.Dim, c.Experts.FFNDim, down)}
+	return &mixture{kernels.Linear{Weight: w.Weight(router)}, stack(w.expertFFN, w.dim, gate, up), stack(w.dim, w.expertFFN, down)}
 }
 
 // mixer returns what adds a mixture's output to the residual stream x.
-func mixer(b *kernels.Builder, c checkpoint.Config, x kernels.Tensor, in kernels.Step) func(*mixture, kernels.Norm) {
+func (s layout) mixer(b *kernels.Builder, c checkpoint.Config, x kernels.Tensor, in kernels.Step) func(*mixture, kernels.Norm) {
 	e, rows := c.Experts, in.Rows()
 	if e == nil {
 		return nil
 	}
-	logits, shares, ffn := b.TempOf(kernels.F32, rows, e.Count), b.TempOf(kernels.F32, rows, e.Top), b.Temp(rows, e.Top, e.FFNDim)
+	logits, shares, ffn := b.TempOf(kernels.F32, rows, e.Count), b.TempOf(kernels.F32, rows, e.Top), b.Temp(rows, e.Top, s.expertFFN.n)
+	add := s.expertsAdder(b, x)
 	return func(m *mixture, norm kernels.Norm) {
 		chosen := b.TempOf(kernels.I32, rows, e.Top) // each layer has its own, to be counted after the step
 		b.NormMatMul(logits, x, norm, m.router)
 		b.Route(chosen, shares, logits, e.Router, in.Draws)
 		b.NormExpertsAct(ffn, x, norm, m.up, chosen, c.Activation)
-		b.ExpertsAdd(x, ffn, m.down, chosen, shares)
+		add(ffn, m.down, chosen, shares)
 	}
 }

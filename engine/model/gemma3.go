@@ -31,18 +31,17 @@ func newGemma3(c checkpoint.Config, w binder) *gemma3 {
 		Config: c, ends: w.ends(c, "model.embed_tokens", norm("model.norm")),
 		globalFreqs: w.Constant(c.Rope.Freqs), localFreqs: w.Constant(c.LocalRope.Freqs),
 	}
-	qDim, kvDim := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	for i := range c.Layers {
 		layer := fmt.Sprintf("model.layers.%d.", i)
 		attn, mlp := layer+"self_attn.", layer+"mlp."
 		m.blocks = append(m.blocks, gemma3Block{block{
 			attnNorm: norm(layer + "input_layernorm"),
-			qkv:      w.linear(c.Dim, c.QKVBias, projection{attn + "q_proj", qDim}, projection{attn + "k_proj", kvDim}, projection{attn + "v_proj", kvDim}),
+			qkv:      w.qkv(attn, c.QKVBias),
 			rotation: kernels.Rotation{QNorm: gains(attn+"q_norm", c.HeadDim), KNorm: gains(attn+"k_norm", c.HeadDim), Eps: c.NormEps},
-			out:      w.linear(qDim, c.OutBias, projection{attn + "o_proj", c.Dim}),
+			out:      w.linear(w.queries, c.OutBias, projection{attn + "o_proj", w.dim}),
 			mlpNorm:  norm(layer + "pre_feedforward_layernorm"),
-			up:       w.linear(c.Dim, false, projection{mlp + "gate_proj", c.FFNDim}, projection{mlp + "up_proj", c.FFNDim}),
-			down:     w.linear(c.FFNDim, false, projection{mlp + "down_proj", c.Dim}),
+			up:       w.linear(w.dim, false, projection{mlp + "gate_proj", w.ffn}, projection{mlp + "up_proj", w.ffn}),
+			down:     w.linear(w.ffn, false, projection{mlp + "down_proj", w.dim}),
 		}, norm(layer + "post_attention_layernorm"), norm(layer + "post_feedforward_layernorm")})
 	}
 	return m
@@ -50,11 +49,11 @@ func newGemma3(c checkpoint.Config, w binder) *gemma3 {
 
 func (m *gemma3) Forward(b *kernels.Builder, in kernels.Step, kv []kernels.KV) kernels.Tensor {
 	rows := in.Rows()
-	x, y, ffn := b.Temp(rows, m.Dim), b.Temp(rows, m.Dim), b.Temp(rows, m.FFNDim)
-	q, att := b.Temp(rows, m.Heads, m.HeadDim), b.Temp(rows, m.Heads, m.HeadDim)
+	x, y, ffn := b.Temp(rows, m.Dim), b.Temp(rows, m.Dim), b.Temp(rows, m.ffn.n)
+	q, att := b.Temp(rows, m.heads, m.HeadDim), b.Temp(rows, m.heads, m.HeadDim)
 	global, local := b.TempOf(kernels.F32, rows, m.HeadDim), b.TempOf(kernels.F32, rows, m.HeadDim)
 
-	b.Embed(y, m.embedding, in.Tokens)
+	m.embed(b, y, m.embedding, in.Tokens)
 	b.Scale(x, y, math.Sqrt(float64(m.Dim)))
 	b.RopeAngles(global, in.Positions, m.globalFreqs, m.Rope.Scale)
 	b.RopeAngles(local, in.Positions, m.localFreqs, m.LocalRope.Scale)
@@ -65,11 +64,11 @@ func (m *gemma3) Forward(b *kernels.Builder, in kernels.Step, kv []kernels.KV) k
 		}
 		b.NormQKVRope(q, kv[i], x, l.attnNorm, l.qkv, l.rotation, in.Slots)
 		b.Attention(att, q, kv[i], m.Layers[i], in)
-		b.MatMul(y, att.Flat(), l.out)
+		m.matMul(b, y, att.Flat(), l.out)
 		b.NormAdd(x, y, l.afterAttn)
 
 		b.NormMatMulAct(ffn, x, l.mlpNorm, l.up, m.Activation)
-		b.MatMul(y, ffn, l.down)
+		m.matMul(b, y, ffn, l.down)
 		b.NormAdd(x, y, l.afterMLP)
 		b.Tap(x)
 	}

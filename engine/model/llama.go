@@ -22,21 +22,20 @@ func newLlama(c checkpoint.Config, w binder, sparse func(layer string) *mixture)
 		return kernels.Norm{Weight: w.vector(module+".weight", c.Dim), Eps: c.NormEps}
 	}
 	m := &llama{Config: c, ends: w.ends(c, "model.embed_tokens", norm("model.norm")), freqs: w.Constant(c.Rope.Freqs)}
-	qDim, kvDim := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	for i := range c.Layers {
 		layer := fmt.Sprintf("model.layers.%d.", i)
 		attn, mlp := layer+"self_attn.", layer+"mlp."
 		l := block{
 			attnNorm: norm(layer + "input_layernorm"),
-			qkv:      w.linear(c.Dim, c.QKVBias, projection{attn + "q_proj", qDim}, projection{attn + "k_proj", kvDim}, projection{attn + "v_proj", kvDim}),
-			out:      w.linear(qDim, c.OutBias, projection{attn + "o_proj", c.Dim}),
+			qkv:      w.qkv(attn, c.QKVBias),
+			out:      w.linear(w.queries, c.OutBias, projection{attn + "o_proj", w.dim}),
 			mlpNorm:  norm(layer + "post_attention_layernorm"),
 		}
 		if c.Experts.In(i) {
 			l.experts = sparse(layer)
 		} else {
-			l.up = w.linear(c.Dim, c.MLPBias, projection{mlp + "gate_proj", c.FFNDim}, projection{mlp + "up_proj", c.FFNDim})
-			l.down = w.linear(c.FFNDim, c.MLPBias, projection{mlp + "down_proj", c.Dim})
+			l.up = w.linear(w.dim, c.MLPBias, projection{mlp + "gate_proj", w.ffn}, projection{mlp + "up_proj", w.ffn})
+			l.down = w.linear(w.ffn, c.MLPBias, projection{mlp + "down_proj", w.dim})
 		}
 		if c.QKNorm {
 			l.rotation = kernels.Rotation{
@@ -52,8 +51,8 @@ func (m *llama) Forward(b *kernels.Builder, in kernels.Step, kv []kernels.KV) ke
 	x := b.Temp(in.Rows(), m.Dim)
 	angles := b.TempOf(kernels.F32, in.Rows(), m.HeadDim)
 
-	b.Embed(x, m.embedding, in.Tokens)
+	m.embed(b, x, m.embedding, in.Tokens)
 	b.RopeAngles(angles, in.Positions, m.freqs, m.Rope.Scale)
-	runBlocks(b, m.Config, m.blocks, x, angles, in, kv)
+	m.runBlocks(b, m.Config, m.blocks, x, angles, in, kv)
 	return m.logits(b, x, in)
 }

@@ -23,8 +23,12 @@ type Loader interface {
 }
 
 // New returns the model that c describes.
-func New(c checkpoint.Config, load Loader) Model {
-	switch w := (binder{load}); c.Architecture {
+func New(c checkpoint.Config, load Loader) Model { return NewShard(c, Shard{}, load) }
+
+// NewShard returns one rank's share of the model, which must pass [Shard.Check]. It asks load
+// for parts of tensors. Its steps hold collectives, and give every rank the whole logits and taps.
+func NewShard(c checkpoint.Config, s Shard, load Loader) Model {
+	switch w := (binder{Loader: load, layout: s.layout(c)}); c.Architecture {
 	case "gpt2":
 		return newGPT2(c, w)
 	case "gemma3_text":
@@ -49,6 +53,16 @@ func OutlineAs(c checkpoint.Config, typeOf func(checkpoint.Tensor) kernels.DType
 	o := &outliner{typeOf: typeOf}
 	m := New(c, o)
 	return m, o.needed
+}
+
+// OutlineShard is [OutlineAs] for one rank's share. The tensors are still those
+// of the whole model, so that every rank checks a checkpoint alike.
+func OutlineShard(c checkpoint.Config, s Shard, typeOf func(checkpoint.Tensor) kernels.DType) (Model, []checkpoint.Tensor) {
+	m, needed := OutlineAs(c, typeOf)
+	if s.Ranks > 1 {
+		m = NewShard(c, s, &outliner{typeOf: typeOf})
+	}
+	return m, needed
 }
 
 type outliner struct {

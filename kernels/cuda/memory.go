@@ -111,11 +111,11 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 		}
 		x := whole.Slice(0, first, block.Rows)
 		first += block.Rows
-		switch {
-		case block.Data == nil:
+		switch start, pitch := block.Place(); {
+		case block.Data == nil && start == 0 && pitch == max(block.Cols, 1):
 			err = d.do(func() error { return d.fill(x, block) })
-		case block.Type == t && !block.Transposed:
-			err = d.Write(x, block.Data)
+		case block.Type == t && !block.Transposed && pitch == max(block.Cols, 1):
+			err = d.Write(x, block.Data[start*t.Size():][:x.Bytes()])
 		default:
 			err = d.convert(x, block)
 		}

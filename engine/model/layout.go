@@ -1,0 +1,133 @@
+package model
+
+import (
+	"cmp"
+
+	"tacho/engine/checkpoint"
+	"tacho/kernels"
+)
+
+// A span is n indices of a dimension, from first on.
+type span struct{ first, n int }
+
+func (s span) end() int              { return s.first + s.n }
+func (s span) after(offset int) span { return span{offset + s.first, s.n} }
+
+// A layout is what a rank holds of each dimension. Its methods record the ops
+// that join the ranks' results, and for a whole model add none.
+type layout struct {
+	ranks, heads       int
+	dim, queries, ffn  span
+	kvHeads            []span
+	experts, expertFFN span
+
+	tokens            span
+	vocab, tokensEach int // the last rank may have fewer
+}
+
+// widestUnit is a multiple of every block of weights or inputs that shares a scale, and suits the tuned variants.
+const widestUnit = kernels.QuantBlock
+
+func (s Shard) layout(c checkpoint.Config) layout {
+	ranks := max(s.Ranks, 1)
+	l := layout{ranks: ranks, heads: c.Heads / ranks, dim: span{0, c.Dim}, vocab: c.Vocab, tokensEach: tokensEach(c.Vocab, ranks)}
+	l.queries = span{s.Rank * l.heads * c.HeadDim, l.heads * c.HeadDim}
+	for _, head := range s.KVHeads(c) {
+		l.kvHeads = append(l.kvHeads, span{head * c.HeadDim, c.HeadDim})
+	}
+	l.tokens = span{s.Rank * l.tokensEach, min(l.tokensEach, c.Vocab-s.Rank*l.tokensEach)}
+	quantized := cmp.Or(c.Quantization.Type, s.MatrixType).Quantized()
+	l.ffn = columns(c.FFNDim, s.Rank, ranks, quantized)
+	if e, sets := c.Experts, max(s.ExpertRanks, 1); e != nil {
+		sharing := ranks / sets
+		l.experts = span{s.Rank / sharing * e.Count / sets, e.Count / sets}
+		l.expertFFN = columns(e.FFNDim, s.Rank%sharing, sharing, quantized)
+	}
+	return l
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+// columns deals the n columns of an MLP in the widest units of which every rank
+// gets one. Unless they are quantised, it goes down to 32 to even out the work.
+//
+// The first ranks get the spare units. So where a unit is narrower than a block
+// that shares a scale, and no rank has more than two, none has parts of two blocks.
+func columns(n, rank, ranks int, quantized bool) span {
+	unit := widestUnit
+	uneven := func() bool { return ceilDiv(n, unit*ranks)*unit*ranks > n+n/16 }
+	for unit > 2 && ceilDiv(n, unit) < ranks || unit > 32 && !quantized && uneven() {
+		unit /= 2
+	}
+	units := ceilDiv(n, unit)
+	start := func(rank int) int { return min(n, unit*(units/ranks*rank+min(rank, units%ranks))) }
+	return span{start(rank), start(rank+1) - start(rank)}
+}
+
+// tokensEach returns the share of the vocabulary of all ranks but the last, in the widest units that leave that one some.
+func tokensEach(vocab, ranks int) int {
+	for unit := widestUnit; ; unit /= 2 {
+		if each := min(ceilDiv(vocab, unit*ranks)*unit, vocab); unit == 1 || each*(ranks-1) < vocab {
+			return each
+		}
+	}
+}
+
+// embed records y = table[tokens].
+func (s layout) embed(b *kernels.Builder, y kernels.Tensor, table kernels.Weight, tokens kernels.Tensor) {
+	b.Embed(y, table, tokens)
+}
+
+// matMul records y = x·Wᵀ + bias, where the ranks share the inputs.
+func (s layout) matMul(b *kernels.Builder, y, x kernels.Tensor, l kernels.Linear) {
+	if b.MatMul(y, x, l); s.ranks > 1 {
+		b.AllReduce(y)
+	}
+}
+
+// adder returns what adds such a product to the residual stream, which is thus rounded once.
+func (s layout) adder(b *kernels.Builder, stream kernels.Tensor) func(kernels.Tensor, kernels.Linear) {
+	if s.ranks == 1 {
+		return func(x kernels.Tensor, l kernels.Linear) { b.MatMulAdd(stream, x, l) }
+	}
+	sum := b.Temp(stream.Shape[0], s.dim.n)
+	return func(x kernels.Tensor, l kernels.Linear) {
+		s.matMul(b, sum, x, l)
+		b.Add(stream, stream, sum)
+	}
+}
+
+// expertsAdder is the adder of each row's experts.
+func (s layout) expertsAdder(b *kernels.Builder, stream kernels.Tensor) func(x kernels.Tensor, w kernels.Weight, chosen, shares kernels.Tensor) {
+	if s.ranks == 1 {
+		return func(x kernels.Tensor, w kernels.Weight, chosen, shares kernels.Tensor) {
+			b.ExpertsAdd(stream, x, w, chosen, shares)
+		}
+	}
+	sum, zeros := b.Temp(stream.Shape[0], s.dim.n), b.Temp(stream.Shape[0], s.dim.n)
+	b.Scale(zeros, stream, 0)
+	return func(x kernels.Tensor, w kernels.Weight, chosen, shares kernels.Tensor) {
+		b.ExpertsAddTo(sum, zeros, x, w, chosen, shares)
+		b.AllReduce(sum)
+		b.Add(stream, stream, sum)
+	}
+}
+
+// gather returns the whole logits, given the rank's own in [rows, tokensEach].
+func (s layout) gather(b *kernels.Builder, own kernels.Tensor) kernels.Tensor {
+	if s.ranks == 1 {
+		return own
+	}
+	rows := own.Shape[0]
+	all := b.TempOf(kernels.F32, s.ranks, rows, s.tokensEach)
+	if b.AllGather(all, own); rows == 1 { // which is in order as it is
+		return kernels.NewTensor(all.Addr, kernels.F32, 1, s.vocab)
+	}
+	logits := b.TempOf(kernels.F32, rows, s.vocab)
+	for rank := range s.ranks {
+		first := rank * s.tokensEach
+		n := min(s.tokensEach, s.vocab-first)
+		b.Copy(logits.Slice(1, first, n), all.Slice(0, rank, 1).Reshape(rows, s.tokensEach).Slice(1, 0, n))
+	}
+	return logits
+}

@@ -1,0 +1,106 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"tacho/engine/checkpoint"
+	"tacho/kernels"
+)
+
+// A Shard is one rank's share of a model. The zero Shard is the whole.
+type Shard struct {
+	Rank, Ranks int
+	// ExpertRanks is how many sets a layer's experts are dealt into. Neighbouring
+	// ranks hold the same set, and share the columns of each of its experts.
+	ExpertRanks int
+	// MatrixType is what projections are quantised to at load, if anything.
+	// Cuts then respect its blocks, as they do those of a quantised checkpoint.
+	MatrixType kernels.DType
+}
+
+// Check says why c cannot be shared so. Every rank gets the same answer.
+func (s Shard) Check(c checkpoint.Config) error {
+	ranks, sets := max(s.Ranks, 1), max(s.ExpertRanks, 1)
+	if s.Rank < 0 || s.Rank >= ranks || min(s.Ranks, s.ExpertRanks) < 0 {
+		return fmt.Errorf("there is no rank %d among %d ranks with %d sets of experts", s.Rank, s.Ranks, s.ExpertRanks)
+	}
+	if c.Heads%ranks != 0 {
+		return fmt.Errorf("--tp-size %d does not divide the model's %d attention heads; use %s", ranks, c.Heads, s.sizes(c))
+	}
+	switch e := c.Experts; {
+	case e == nil && sets > 1:
+		return fmt.Errorf("--ep-size is %d, but the model has no experts; leave it out", sets)
+	case e != nil && gcd(ranks, e.Count)%sets != 0:
+		return fmt.Errorf("--ep-size %d must divide both --tp-size %d and the model's %d experts; use %s",
+			sets, ranks, e.Count, divisors(gcd(ranks, e.Count), func(int) bool { return true }))
+	}
+	if sets > 1 {
+		return fmt.Errorf("--ep-size %d: experts cannot be spread yet", sets)
+	}
+	if err := s.checkCuts(c); err != nil {
+		return fmt.Errorf("--tp-size %d %w; use %s", ranks, err, s.sizes(c))
+	}
+	return nil
+}
+
+// checkCuts takes a size that divides the heads, and returns the end of a sentence about it.
+func (s Shard) checkCuts(c checkpoint.Config) error {
+	// Only attention's output is cut where the heads say, and not between blocks.
+	out := checkpoint.Tensor{Rows: c.Dim, Cols: c.Heads * c.HeadDim}
+	for s.Rank = range s.Ranks {
+		l := s.layout(c)
+		if l.tokens.n < 1 || l.ffn.n < 1 || c.Experts != nil && l.expertFFN.n < 1 {
+			return fmt.Errorf("leaves rank %d none of the model's vocabulary or of an MLP's columns", s.Rank)
+		}
+		for layer := range c.Layers {
+			out.Name = fmt.Sprintf("model.layers.%d.self_attn.o_proj.weight", layer)
+			if !c.Quantization.Cuts(out, l.queries.first, l.queries.n, s.MatrixType) {
+				return fmt.Errorf("gives each rank %d inputs of attention's output projection, which cuts across the blocks "+
+					"that share a scale in %v and would change its weights", l.queries.n, cmp.Or(c.Quantization.Type, s.MatrixType))
+			}
+		}
+	}
+	return nil
+}
+
+// sizes lists the numbers of ranks that c can have.
+func (s Shard) sizes(c checkpoint.Config) string {
+	return divisors(c.Heads, func(n int) bool {
+		return Shard{Ranks: n, ExpertRanks: gcd(n, max(s.ExpertRanks, 1)), MatrixType: s.MatrixType}.checkCuts(c) == nil
+	})
+}
+
+// divisors lists those of n that are ok, as in "1, 2 or 4".
+func divisors(n int, ok func(int) bool) string {
+	var larger []string
+	for d := 2; d <= n; d++ {
+		if n%d == 0 && ok(d) {
+			larger = append(larger, strconv.Itoa(d))
+		}
+	}
+	if len(larger) == 0 {
+		return "1"
+	}
+	return strings.Join(append([]string{"1"}, larger[:len(larger)-1]...), ", ") + " or " + larger[len(larger)-1]
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// KVHeads returns which of the model's KV heads each head of the rank's cache
+// is. All ranks have as many. Ranks whose queries share a head each have it, and
+// a rank has a head more than once where its queries would else form unequal groups.
+func (s Shard) KVHeads(c checkpoint.Config) (heads []int) {
+	mine, group := c.Heads/max(s.Ranks, 1), c.Heads/c.KVHeads
+	for query := 0; query < mine; query += gcd(mine, group) {
+		heads = append(heads, (s.Rank*mine+query)/group)
+	}
+	return heads
+}
