@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"tacho/engine/checkpoint"
+	"tacho/engine/model"
 	"tacho/kernels"
 	"tacho/scheduler"
 )
@@ -20,6 +21,10 @@ type Options struct {
 	// quantised checkpoint, else DType. A quantised type converts another checkpoint as
 	// it is loaded; only [kernels.I8] converts the head too.
 	MatrixType kernels.DType
+
+	// ExpertRanks is how many of a group's ranks the experts are spread over. By
+	// default it is one, and each rank has a slice of every expert.
+	ExpertRanks int
 
 	Context     int     // the longest sequence; by default the model's
 	PageSize    int     // tokens in a page of the KV cache; by default 16
@@ -50,19 +55,33 @@ type Options struct {
 
 	Eager     bool // pad decode steps, but run none as a graph
 	NoOverlap bool // no kernel starts before the last has ended
-	Threads   int  // if positive, at most so many of the device's threads work
+	Threads   int  // if positive, at most so many of the device's threads work, on all its ranks together
 	// Poison shuffles the pages, and fills with NaN all memory that a step must
 	// not read. It is slow, and wants a small MaxTokens.
 	Poison bool
 	// Observer, if set, stands around each op of the steps that are not graphs.
+	// On a group it sees those of the first rank.
 	Observer kernels.Observer
+	// Observers replace it with one for each of [kernels.Members]. They are called concurrently.
+	Observers []kernels.Observer
 }
 
-// A Budget is how a model would use a device's memory.
+func (o Options) observer(member int) kernels.Observer {
+	switch {
+	case member < len(o.Observers):
+		return o.Observers[member]
+	case member == 0:
+		return o.Observer
+	}
+	return nil
+}
+
+// A Budget is how a model would use a device's memory. Every rank of a group has the same, which is that of the largest shard.
 type Budget struct {
 	Options // with every default filled in; MaxTokens is zero if the weights do not fit
 
-	Parameters      int64 // tied weights count once
+	Ranks           int   // on all hosts; one for a device alone
+	Parameters      int64 // of the whole model; tied weights count once
 	WeightBytes     int64
 	KVBytesPerToken int64
 	Pages           int
@@ -93,8 +112,13 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	o.MemFraction = cmp.Or(o.MemFraction, 0.88)
 	o.MaxSeqs = cmp.Or(o.MaxSeqs, 256)
 	o.PrefillRows = cmp.Or(o.PrefillRows, dev.PrefillRows)
+	o.ExpertRanks = cmp.Or(o.ExpertRanks, 1)
 
-	b := Budget{Options: o, KVBytesPerToken: int64(2 * len(c.Layers) * c.KVHeads * c.HeadDim * o.KVDType.Size())}
+	b := Budget{Options: o, Ranks: max(dev.Ranks, 1)}
+	if err := b.shard(0).Check(c); err != nil {
+		return Budget{}, err
+	}
+	b.KVBytesPerToken = int64(2 * len(c.Layers) * len(b.shard(0).KVHeads(c)) * c.HeadDim * o.KVDType.Size())
 	if err := b.planWeights(c); err != nil {
 		return Budget{}, err
 	}
@@ -111,12 +135,20 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	return b, nil
 }
 
+func (b Budget) shard(rank int) model.Shard {
+	return model.Shard{Rank: rank, Ranks: b.Ranks, ExpertRanks: b.ExpertRanks, MatrixType: b.MatrixType}
+}
+
 func (b Budget) share(dev kernels.Info) int64 { return int64(b.MemFraction * float64(dev.Memory)) }
 
 func (b Budget) tooLarge(dev kernels.Info) error {
-	return fmt.Errorf("the model does not fit in memory: its %v weights take %s and a KV page of %d tokens %s, "+
+	each := ""
+	if b.Ranks > 1 {
+		each = fmt.Sprintf("on each of %d ranks, ", b.Ranks)
+	}
+	return fmt.Errorf("the model does not fit in memory: %sits %v weights take %s and a KV page of %d tokens %s, "+
 		"but --mem-fraction-static %g of the %s available on %s is %s; raise that, or use a smaller model, --dtype or --page-size",
-		b.MatrixType, size(b.WeightBytes), b.PageSize, size(b.KVBytesPerToken*int64(b.PageSize)),
+		each, b.MatrixType, size(b.WeightBytes), b.PageSize, size(b.KVBytesPerToken*int64(b.PageSize)),
 		b.MemFraction, size(dev.Memory), dev.Name, size(b.share(dev)))
 }
 

@@ -3,7 +3,8 @@
 // Add requests, then call [Engine.Step] until the Engine is idle. Prefill,
 // extend and decode all go through that one loop, and so do the benchmark, the
 // logit check and the server. The Engine knows the device only as a
-// [kernels.Device].
+// [kernels.Device]. If that is a [kernels.Group], each rank has a shard of the
+// model and of the KV cache, and all take every step together.
 //
 // An Engine is not safe for concurrent use.
 package engine
@@ -14,7 +15,6 @@ import (
 	"fmt"
 
 	"tacho/engine/checkpoint"
-	"tacho/engine/model"
 	"tacho/engine/trace"
 	"tacho/kernels"
 	"tacho/kvcache"
@@ -30,9 +30,9 @@ type Engine struct {
 	Budget Budget
 	Unused []string // tensors of the checkpoint that the model does not use
 
-	dev       kernels.Device
-	model     model.Model
-	kv        []kernels.KV
+	dev       kernels.Device // the first rank's
+	ranks     []*rank        // of this process
+	abroad    []*rank        // outlines of those on other hosts
 	pool      *kvcache.Pool
 	scheduler *scheduler.Scheduler
 
@@ -41,9 +41,7 @@ type Engine struct {
 	ran          variants
 	ranFP8       bool
 	misfits      map[string]string // by preferred variant, why it could not run an op
-	output       kernels.Tensor    // the sampled tokens, which outlast their step
 	parent       *Engine           // of a fork
-	owned        []kernels.Tensor  // what a fork allocated
 
 	running  step // on the device, if it has a program
 	last     *program
@@ -57,11 +55,23 @@ type Engine struct {
 }
 
 // Device describes the device that the model is on, as the Options let it run.
+// Of a group it describes the first rank in this process, but counts the threads of all.
 func (e *Engine) Device() kernels.Info {
 	info := e.dev.Info()
-	info.Overlap = info.Overlap && !e.Budget.NoOverlap
-	info.Threads = min(info.Threads, cmp.Or(e.Budget.Threads, info.Threads))
+	info.Overlap, info.Threads = info.Overlap && !e.Budget.NoOverlap, 0
+	for _, r := range e.ranks {
+		has := r.dev.Info().Threads
+		info.Threads += min(has, cmp.Or(e.threads(), has))
+	}
 	return info
+}
+
+// threads returns a rank's share of [Options.Threads].
+func (e *Engine) threads() int {
+	if e.Budget.Threads <= 0 {
+		return 0
+	}
+	return max(e.Budget.Threads/len(e.ranks), 1)
 }
 
 // Backend returns the device that the model is on.

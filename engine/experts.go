@@ -9,7 +9,7 @@ import (
 // countExperts returns how many rows each expert had in the step that just ran,
 // for each layer that has experts, and tells the ops how many they touched.
 // It returns nothing if the next step has begun, or the device cannot be read.
-func (e *Engine) countExperts(spans []kernels.Span) (loads [][]int) {
+func (e *Engine) countExperts(dev kernels.Device, spans []kernels.Span) (loads [][]int) {
 	if e.Config.Experts == nil || e.running.program != nil {
 		return nil
 	}
@@ -20,7 +20,7 @@ func (e *Engine) countExperts(spans []kernels.Span) (loads [][]int) {
 		experts, chosen := spans[i].Op.Experts()
 		if experts > 0 && chosen != counted {
 			load := make([]int, experts)
-			for _, expert := range read[float32](e.dev, chosen, &err) {
+			for _, expert := range read[float32](dev, chosen, &err) {
 				if err != nil || expert < 0 || int(expert) >= experts { // as a user's kernel may leave it
 					return nil
 				}

@@ -35,21 +35,32 @@ func (e *Engine) FillCache(lengths ...int) error {
 
 // fillPages repeats a pattern over the padding page and those that follow it.
 func (e *Engine) fillPages(pages int, pattern []byte) error {
-	for _, kv := range e.kv {
-		for _, cache := range []kernels.Tensor{kv.K, kv.V} {
-			if err := e.fill(cache.Slice(0, 0, pages+1), pattern); err != nil {
-				return err
+	for _, r := range e.ranks {
+		for _, kv := range r.kv {
+			for _, cache := range []kernels.Tensor{kv.K, kv.V} {
+				if err := r.fill(cache.Slice(0, 0, pages+1), pattern); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return nil
 }
 
-func (e *Engine) fill(x kernels.Tensor, pattern []byte) error {
+func (r *rank) fill(x kernels.Tensor, pattern []byte) error {
 	x = x.Reshape(x.Len())
 	for at, n := 0, len(pattern)/x.Type.Size(); at < x.Len(); at += n {
 		piece := x.Slice(0, at, min(n, x.Len()-at))
-		if err := e.dev.Write(piece, pattern[:piece.Bytes()]); err != nil {
+		if err := r.dev.Write(piece, pattern[:piece.Bytes()]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) poisonWorkspace() error {
+	for _, r := range e.ranks {
+		if err := r.fill(*r.temps, notANumber()); err != nil {
 			return err
 		}
 	}

@@ -65,6 +65,7 @@ func (e *Engine) LastStep() StepInfo {
 
 // LastTrace returns where the time of the step that just ran went, under
 // [Options.TimeOps] or [Engine.Watch]. It is quick enough to be called between timed steps.
+// Like [Engine.LastStep], it has the ops of the first rank in this process.
 func (e *Engine) LastTrace() trace.Step {
 	if e.last == nil {
 		return trace.Step{}
@@ -73,11 +74,21 @@ func (e *Engine) LastTrace() trace.Step {
 	return t
 }
 
+// LastTraces is [Engine.LastTrace] for each rank in this process.
+func (e *Engine) LastTraces() []trace.Step {
+	all := slices.Repeat([]trace.Step{e.LastTrace()}, len(e.ranks))
+	for i := 1; e.last != nil && i < len(all); i++ {
+		all[i].Spans = e.last.parts[i].compiled.Trace()
+		e.countExperts(e.ranks[i].dev, all[i].Spans)
+	}
+	return all
+}
+
 func (e *Engine) lastTrace() (t trace.Step, expertRows [][]int) {
 	t = e.times
 	t.Spans, t.Batch = e.last.Trace(), make([]kernels.Extent, len(e.lastWork))
 	for i, w := range e.lastWork {
 		t.Batch[i] = kernels.Extent{Past: w.Start, New: w.N}
 	}
-	return t, e.countExperts(t.Spans)
+	return t, e.countExperts(e.dev, t.Spans)
 }

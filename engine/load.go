@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"tacho/engine/checkpoint"
 	"tacho/engine/model"
@@ -39,20 +38,25 @@ func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, 
 			return nil, err
 		}
 	}
-	l := &loader{ctx: ctx, dev: dev, weights: weights, typeOf: e.Budget.typeOf}
-	e.model, e.Unused = model.New(e.Config, l), weights.Unused
-	for i, kv := range e.kv {
-		e.kv[i] = kernels.KV{K: l.allocLike(kv.K), V: l.allocLike(kv.V)}
-	}
-	e.output = l.allocLike(e.output)
-	if l.err != nil {
-		return nil, l.err
+	e.Unused = weights.Unused
+	defer e.workspace.crew.dismiss()
+	if err := e.workspace.crew.all(func(i int) error {
+		r := e.ranks[i]
+		l := &loader{ctx: ctx, dev: r.dev, weights: weights, typeOf: e.Budget.typeOf}
+		r.model = model.NewShard(e.Config, r.shard, l)
+		for layer, kv := range r.kv {
+			r.kv[layer] = kernels.KV{K: l.allocLike(kv.K), V: l.allocLike(kv.V)}
+		}
+		r.output = l.allocLike(r.output)
+		return l.err
+	}); err != nil {
+		return nil, err
 	}
 	return e, nil
 }
 
 // Fork returns an Engine that runs e's weights under other Options, such as a
-// changed copy of those in e's Budget. Only the weights' types cannot change.
+// changed copy of those in e's Budget. Only the weights' types and shards cannot change.
 //
 // The two share the memory of their activations, and that of their KV caches
 // if the layout is the same, so that where memory lies favours neither. They
@@ -62,6 +66,9 @@ func (e *Engine) Fork(o Options) (*Engine, error) {
 	if o.DType, o.MatrixType = cmp.Or(o.DType, b.DType), cmp.Or(o.MatrixType, b.MatrixType); o.DType != b.DType || o.MatrixType != b.MatrixType {
 		return nil, fmt.Errorf("the weights are loaded as %v, so a fork cannot give them another type", b.MatrixType)
 	}
+	if o.ExpertRanks = cmp.Or(o.ExpertRanks, b.ExpertRanks); o.ExpertRanks != b.ExpertRanks {
+		return nil, fmt.Errorf("the experts are spread over %d ranks, so a fork cannot spread them otherwise", b.ExpertRanks)
+	}
 	fork, _, err := outline(e.dev, e.Config, o)
 	if err == nil {
 		err = fork.checkCanRun()
@@ -69,30 +76,39 @@ func (e *Engine) Fork(o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	fork.parent, fork.model, fork.Unused, fork.workspace = e, e.model, e.Unused, e.workspace
-	l := &loader{dev: e.dev}
+	fork.parent, fork.Unused, fork.workspace = e, e.Unused, e.workspace
+	for i, r := range fork.ranks {
+		if err := r.borrow(e.ranks[i]); err != nil {
+			return nil, errors.Join(err, fork.Close())
+		}
+	}
+	return fork, nil
+}
+
+// borrow gives an outline the weights and the workspace of another rank, and what else of its memory fits.
+func (r *rank) borrow(from *rank) error {
+	l := &loader{dev: r.dev}
 	share := func(want, have kernels.Tensor) kernels.Tensor {
 		if want.Type == have.Type && want.Stride == have.Stride && want.Shape[0] <= have.Shape[0] {
 			return have.Slice(0, 0, want.Shape[0])
 		}
 		x := l.allocLike(want)
 		if l.err == nil {
-			fork.owned = append(fork.owned, x)
+			r.owned = append(r.owned, x)
 		}
 		return x
 	}
-	for i, kv := range fork.kv {
-		fork.kv[i] = kernels.KV{K: share(kv.K, e.kv[i].K), V: share(kv.V, e.kv[i].V)}
+	for i, kv := range r.kv {
+		r.kv[i] = kernels.KV{K: share(kv.K, from.kv[i].K), V: share(kv.V, from.kv[i].V)}
 	}
-	if fork.output = share(fork.output, e.output); l.err != nil {
-		return nil, errors.Join(l.err, fork.Close())
-	}
-	return fork, nil
+	r.model, r.temps, r.output = from.model, from.temps, share(r.output, from.output)
+	return l.err
 }
 
 // Outline returns the ops of a model's step over a batch, as they are recorded
 // and as dev would run them. Their tensors have shapes but no memory, and the
 // model need not fit. A decode step may have rows of padding after the batch's.
+// On a group, they are the ops of dev's own rank.
 func Outline(dev kernels.Device, c checkpoint.Config, o Options, batch []kernels.Extent) (recorded, selected []kernels.Op, err error) {
 	e, _, err := outline(dev, c, o)
 	if err != nil {
@@ -102,9 +118,9 @@ func Outline(dev kernels.Device, c checkpoint.Config, o Options, batch []kernels
 	for i, extent := range batch {
 		work[i] = scheduler.Work{Seq: padding.Seq, Start: extent.Past, N: extent.New}
 	}
-	s := e.shapeOf(work)
-	e.output = kernels.NewTensor(0, kernels.I32, s.seqs)
-	p, _, err := e.record(s)
+	s, r := e.shapeOf(work), e.ranks[0]
+	r.output = kernels.NewTensor(0, kernels.I32, s.seqs)
+	p, err := e.record(r, s)
 	return p.recorded, p.ops, err
 }
 
@@ -115,15 +131,22 @@ func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, nee
 	if err != nil {
 		return nil, nil, err
 	}
-	e = &Engine{Config: c, Budget: b, dev: dev, workspace: &workspace{programs: map[programKey]*program{}}, ran: variants{}, misfits: map[string]string{}}
+	e = &Engine{Config: c, Budget: b, dev: dev, workspace: newWorkspace(dev), ran: variants{}, misfits: map[string]string{}}
 	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
 	e.scheduler = scheduler.New(e.pool, scheduler.Limits{
 		Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows, FreshRows: scoredRows, Policy: b.Policy, ReusePrefixes: b.ReusePrefixes,
 	})
-	e.model, needed = model.OutlineAs(c, b.typeOf)
-	cache := kernels.NewTensor(0, b.KVDType, b.Pages+1, b.PageSize, c.KVHeads, c.HeadDim)
-	e.kv = slices.Repeat([]kernels.KV{{K: cache, V: cache}}, len(c.Layers))
-	e.output = kernels.NewTensor(0, kernels.I32, slices.Max(append([]int{min(b.MaxSeqs, b.Pages)}, b.DecodeBatches...)))
+	members, first := kernels.Members(dev), dev.Info().Rank
+	for i := range b.Ranks {
+		var r *rank
+		if i >= first && i < first+len(members) {
+			r, needed = e.outlineRank(members[i-first], b.shard(i))
+			e.ranks = append(e.ranks, r)
+		} else {
+			r, _ = e.outlineRank(dev, b.shard(i))
+			e.abroad = append(e.abroad, r)
+		}
+	}
 	return e, needed, nil
 }
 

@@ -27,7 +27,7 @@ func (s *stacks) Weight(parts ...checkpoint.Tensor) kernels.Weight {
 
 func (*stacks) Constant([]float32) kernels.Tensor { return kernels.Tensor{} }
 
-// planWeights gives each weight its type, and counts their parameters and bytes.
+// planWeights gives each weight its type, and counts their parameters, and their bytes in the largest shard.
 func (b *Budget) planWeights(c checkpoint.Config) error {
 	q := c.Quantization
 	if b.MatrixType != b.DType && (!b.MatrixType.Quantized() || q.Type != 0 && b.MatrixType != q.Type) {
@@ -51,13 +51,29 @@ func (b *Budget) planWeights(c checkpoint.Config) error {
 			}
 		}
 		b.Parameters += int64(rows * cols)
-		b.WeightBytes += int64(kernels.MatrixBytes(t, rows, cols))
+	}
+	for rank := range b.Ranks {
+		b.WeightBytes = max(b.WeightBytes, b.bytesOf(c, b.shard(rank)))
 	}
 	if compact == 0 {
 		b.MatrixType = b.DType
 	}
 	b.noteUnused(q, widened)
 	return nil
+}
+
+// bytesOf returns the size of a shard's weights, once they have their types.
+func (b Budget) bytesOf(c checkpoint.Config, shard model.Shard) (bytes int64) {
+	var all stacks
+	model.NewShard(c, shard, &all)
+	for _, parts := range all {
+		rows := 0
+		for _, p := range parts {
+			rows += p.Rows
+		}
+		bytes += int64(kernels.MatrixBytes(b.typeOf(parts[0]), rows, max(parts[0].Cols, 1)))
+	}
+	return bytes
 }
 
 // quantizes reports whether a tensor can have the MatrixType.

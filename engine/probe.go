@@ -47,17 +47,17 @@ func (e *Engine) fillProbes(p *program, work []scheduler.Work) (err error) {
 			continue
 		}
 		for range probe.before(w) {
-			probe.Logits = append(probe.Logits, read(p.logits, probed, 1))
+			probe.Logits = append(probe.Logits, read(p.part.logits, probed, 1))
 			probed++
 		}
 		if _, ok := slices.BinarySearch(probe.Positions, w.Start+w.N-1); ok {
-			probe.Logits = append(probe.Logits, read(p.logits, i, 1))
+			probe.Logits = append(probe.Logits, read(p.part.logits, i, 1))
 		}
 		if probe.KeepHidden {
 			if probe.Hidden == nil {
-				probe.Hidden = make([][]float32, len(p.hidden))
+				probe.Hidden = make([][]float32, len(p.part.hidden))
 			}
-			for layer, x := range p.hidden {
+			for layer, x := range p.part.hidden {
 				probe.Hidden[layer] = append(probe.Hidden[layer], read(x, row-w.N, w.N)...)
 			}
 		}

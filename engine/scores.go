@@ -64,10 +64,10 @@ func (s *Scores) due(w scheduler.Work) (positions []int) {
 type scored struct{ logProbs, topIDs, topLogProbs kernels.Tensor }
 
 // recordScores scores the sampled tokens, and the targets of the rows that follow theirs.
-func (p *program) recordScores(b *kernels.Builder, sampled kernels.Tensor) {
-	rows, s := p.shape.logits, &p.scores
-	if s.logProbs = b.TempOf(kernels.F32, rows); p.top > 0 {
-		s.topIDs, s.topLogProbs = b.TempOf(kernels.I32, rows, p.top), b.TempOf(kernels.F32, rows, p.top)
+func (p *part) recordScores(b *kernels.Builder, of shape, sampled kernels.Tensor) {
+	rows, s := of.logits, &p.scores
+	if s.logProbs = b.TempOf(kernels.F32, rows); of.top > 0 {
+		s.topIDs, s.topLogProbs = b.TempOf(kernels.I32, rows, of.top), b.TempOf(kernels.F32, rows, of.top)
 	}
 	score := func(first int, tokens kernels.Tensor) {
 		part := func(x kernels.Tensor) kernels.Tensor {
@@ -78,8 +78,8 @@ func (p *program) recordScores(b *kernels.Builder, sampled kernels.Tensor) {
 		}
 		b.Score(part(s.logProbs), part(s.topIDs), part(s.topLogProbs), part(p.logits), tokens)
 	}
-	if score(0, sampled); rows > p.seqs {
-		score(p.seqs, p.input.targets)
+	if score(0, sampled); rows > of.seqs {
+		score(of.seqs, p.input.targets)
 	}
 }
 

@@ -87,7 +87,7 @@ func (e *Engine) start(s step) (err error) {
 	}
 	s.packTokens()
 	if e.Budget.Poison {
-		if err := e.fill(e.workspace.Tensor, notANumber()); err != nil {
+		if err := e.poisonWorkspace(); err != nil {
 			return err
 		}
 	}

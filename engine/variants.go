@@ -42,16 +42,27 @@ func (v variants) lacks(forced map[string]string) string {
 func (e *Engine) checkForcedCanRun() error {
 	possible := variants{}
 	for _, decode := range []bool{false, true} {
-		p, _, err := e.record(shape{rows: 1, seqs: 1, logits: 1, decode: decode})
+		p, _, err := e.recordAll(shape{rows: 1, seqs: 1, logits: 1, decode: decode})
 		if err != nil {
 			return err
 		}
-		possible.add(p.ops)
+		for _, part := range p.parts {
+			possible.add(part.ops)
+		}
 	}
 	if forced := possible.lacks(e.Budget.Kernels); forced != "" {
 		return fmt.Errorf("--kernel %s would never run, with this model on %s; drop it", forced, e.dev.Info().Name)
 	}
 	return nil
+}
+
+// noteVariants keeps what [Engine.CheckForcedRan] and [Engine.RoundedInputs] need to know of a part that is about to run.
+func (e *Engine) noteVariants(p *part) {
+	for user := e; user != nil; user = user.parent {
+		user.ran.add(p.ops)
+		user.ranFP8 = user.ranFP8 || slices.ContainsFunc(p.ops, func(op kernels.Op) bool { return op.Rounds == kernels.E4M3 })
+	}
+	e.noteMisfits(p.recorded)
 }
 
 func (e *Engine) noteMisfits(ops []kernels.Op) {

@@ -7,12 +7,17 @@ import (
 	"tacho/kernels"
 )
 
-// A workspace is the memory that programs keep their temporaries in, and the
-// programs that were compiled for it. An Engine and its forks have one.
+// A workspace is the memory that programs keep their temporaries in, the programs
+// that were compiled for it, and the crew that runs them. An Engine and its forks have one.
 type workspace struct {
-	kernels.Tensor
+	bytes    int // on each rank
 	programs map[programKey]*program
 	clock    int64 // counts the uses of programs
+	crew     *crew
+}
+
+func newWorkspace(dev kernels.Device) *workspace {
+	return &workspace{programs: map[programKey]*program{}, crew: &crew{dev: dev}}
 }
 
 // maxPassing bounds the programs whose shapes do not last: a server meets ever new ones.
@@ -50,17 +55,39 @@ type programKey struct {
 }
 
 // drop closes the programs of the engines that it is told to, and frees the memory if none is left.
-func (w *workspace) drop(dev kernels.Device, of func(*Engine) bool) (err error) {
+func (w *workspace) drop(ranks []*rank, of func(*Engine) bool) (err error) {
 	for key := range w.programs {
 		if of(key.owner) {
 			err = errors.Join(err, w.close(key))
 		}
 	}
-	if len(w.programs) == 0 && w.Present() {
-		err = errors.Join(err, dev.Free(w.Tensor))
-		w.Tensor = kernels.Tensor{}
+	if len(w.programs) > 0 {
+		return err
 	}
+	return errors.Join(err, w.free(ranks))
+}
+
+func (w *workspace) free(ranks []*rank) (err error) {
+	for _, r := range ranks {
+		if r.temps.Present() {
+			err = errors.Join(err, r.dev.Free(*r.temps))
+		}
+		*r.temps = kernels.Tensor{}
+	}
+	w.bytes = 0
 	return err
+}
+
+// alloc gives every rank so much memory, or none any.
+func (w *workspace) alloc(ranks []*rank, bytes int) error {
+	for _, r := range ranks {
+		memory, err := r.dev.Alloc(kernels.I32, bytes/4)
+		if err != nil {
+			return errors.Join(err, w.free(ranks))
+		}
+		*r.temps, w.bytes = memory, memory.Bytes()
+	}
+	return nil
 }
 
 // growWorkspace replaces the workspace with one that holds a step, and so drops all programs.
@@ -76,16 +103,13 @@ func (e *Engine) growWorkspace(s shape, need int) (err error) {
 		return fmt.Errorf("its activations take %s, but %s of memory is left; lower --chunked-prefill-size or the batch size",
 			size(int64(need)), size(free))
 	}
-	if err := e.workspace.drop(e.dev, func(*Engine) bool { return true }); err != nil {
+	if err := e.workspace.drop(e.ranks, func(*Engine) bool { return true }); err != nil {
 		return err
 	}
 	// Some to spare, so that a slightly larger step does not drop them again.
-	memory, err := e.dev.Alloc(kernels.I32, min(need+need/4, int(free))/4)
-	if err != nil {
-		memory, err = e.dev.Alloc(kernels.I32, need/4)
-	}
-	if err == nil {
-		e.workspace.Tensor = memory
+	err = e.workspace.alloc(e.ranks, min(need+need/4, int(free)))
+	if err != nil && e.abroad == nil { // other hosts would not know of it
+		err = e.workspace.alloc(e.ranks, need)
 	}
 	return err
 }
@@ -93,10 +117,15 @@ func (e *Engine) growWorkspace(s shape, need int) (err error) {
 // Close frees the programs and their temporaries, and what a fork does not share.
 func (e *Engine) Close() error {
 	e.abandon()
-	err := e.workspace.drop(e.dev, func(owner *Engine) bool { return owner == e })
-	for _, x := range e.owned {
-		err = errors.Join(err, e.dev.Free(x))
+	err := e.workspace.drop(e.ranks, func(owner *Engine) bool { return owner == e })
+	for _, r := range e.ranks {
+		for _, x := range r.owned {
+			err = errors.Join(err, r.dev.Free(x))
+		}
+		r.owned = nil
 	}
-	e.owned = nil
+	if len(e.workspace.programs) == 0 {
+		e.workspace.crew.dismiss()
+	}
 	return err
 }

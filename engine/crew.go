@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"tacho/kernels"
+)
+
+// A job is what each rank of this process does, given its index among them.
+type job func(i int) error
+
+// A crew has the ranks of a group work at once, which they must since they wait
+// for each other. The first rank is its caller's, and each other has a goroutine.
+type crew struct {
+	dev     kernels.Device
+	jobs    []chan job // for the ranks after the first, once they are hired
+	done    chan struct{}
+	failure atomic.Pointer[error] // the first; those that follow are its echoes
+}
+
+// all runs a job on every rank.
+func (c *crew) all(j job) error {
+	c.begin(j)
+	return c.end(j(0))
+}
+
+// begin sets the ranks after the first to work.
+func (c *crew) begin(j job) {
+	if c.done == nil {
+		c.hire()
+	}
+	for _, jobs := range c.jobs {
+		jobs <- j
+	}
+}
+
+// end takes the outcome of the first rank, and waits for the others.
+func (c *crew) end(err error) error {
+	if c.dev.Info().Ranks <= 1 {
+		return err
+	}
+	c.report(0, err)
+	for range c.jobs {
+		await(c.done)
+	}
+	if failure := c.failure.Swap(nil); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+// report aborts the group if a rank has failed, so that no other waits for it.
+func (c *crew) report(i int, err error) {
+	if err == nil {
+		return
+	}
+	if named := fmt.Errorf("rank %d: %w", c.dev.Info().Rank+i, err); c.failure.CompareAndSwap(nil, &named) {
+		c.dev.(kernels.Group).Abort(named)
+	}
+}
+
+func (c *crew) hire() {
+	others := len(kernels.Members(c.dev)) - 1
+	c.done = make(chan struct{}, others)
+	for i := 1; i <= others; i++ {
+		jobs, done := make(chan job, 1), c.done
+		c.jobs = append(c.jobs, jobs)
+		go func() {
+			runtime.LockOSThread() // a device may pin the thread that waits for it
+			for j := await(jobs); j != nil; j = await(jobs) {
+				c.report(i, j(i))
+				done <- struct{}{}
+			}
+		}()
+	}
+}
+
+// dismiss ends the goroutines of an idle crew, until it has another job.
+func (c *crew) dismiss() {
+	for _, jobs := range c.jobs {
+		close(jobs)
+	}
+	c.jobs, c.done = nil, nil
+}
+
+// patience covers the host's work between two steps.
+const patience = 200 * time.Microsecond
+
+// await polls before it sleeps, since waking a thread takes a share of a short step.
+func await[T any](ch <-chan T) T {
+	for began := time.Now(); len(ch) == 0 && time.Since(began) < patience; {
+		continue
+	}
+	return <-ch
+}
