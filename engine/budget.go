@@ -87,7 +87,8 @@ type Budget struct {
 	Pages           int
 	Caveats         []string // where the run departs from what a quantised checkpoint asks for
 
-	types map[string]kernels.DType // of each tensor
+	types   map[string]kernels.DType // of each tensor
+	windows windows
 }
 
 // Plan works out the Budget for a model from its settings alone.
@@ -97,9 +98,6 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	}
 	if o.Context > c.Context && c.Rope == nil {
 		return Budget{}, fmt.Errorf("--context-length is %d, but the model has learned only %d positions; lower it", o.Context, c.Context)
-	}
-	if len(o.Windows) > 0 || o.Sinks != 0 {
-		return Budget{}, fmt.Errorf("attention windows of %v and %d sink tokens are not supported", o.Windows, o.Sinks)
 	}
 	if o.DType == 0 && c.DType == kernels.BF16 {
 		o.DType = kernels.BF16
@@ -114,7 +112,11 @@ func Plan(c checkpoint.Config, dev kernels.Info, o Options) (Budget, error) {
 	o.PrefillRows = cmp.Or(o.PrefillRows, dev.PrefillRows)
 	o.ExpertRanks = cmp.Or(o.ExpertRanks, 1)
 
-	b := Budget{Options: o, Ranks: max(dev.Ranks, 1)}
+	windows, err := planWindows(c, o)
+	if err != nil {
+		return Budget{}, err
+	}
+	b := Budget{Options: o, Ranks: max(dev.Ranks, 1), windows: windows}
 	if err := b.shard(0).Check(c); err != nil {
 		return Budget{}, err
 	}

@@ -16,10 +16,11 @@ type input struct {
 	kernels.Sampling
 	penalties kernels.Penalties
 	targets   kernels.Tensor // of the rows of logits that score a prompt
+	sinks     sinkSlots
 	whole     kernels.Tensor
 }
 
-func newInput(b *kernels.Builder, s shape, tableEntries int, draws bool) (in input) {
+func newInput(b *kernels.Builder, s shape, w windows, tableEntries int, draws bool) (in input) {
 	ints := func(n int) kernels.Tensor { return b.TempOf(kernels.I32, n) }
 	floats := func(n int) kernels.Tensor { return b.TempOf(kernels.F32, n) }
 	in.Sampling = kernels.Sampling{Temperature: floats(s.seqs), TopK: ints(s.seqs), TopP: floats(s.seqs), MinP: floats(s.seqs), Draw: floats(s.seqs)}
@@ -39,6 +40,7 @@ func newInput(b *kernels.Builder, s shape, tableEntries int, draws bool) (in inp
 	if s.scoring && s.logits > s.seqs {
 		in.targets = ints(s.logits - s.seqs)
 	}
+	in.sinks = w.newSinkSlots(b, s)
 	in.Pages = ints(tableEntries)
 	in.whole = kernels.NewTensor(in.Temperature.Addr, kernels.I32, int(in.Pages.Addr-in.Temperature.Addr)/4+tableEntries)
 	return in
@@ -77,8 +79,9 @@ func (e *Engine) pack(p *program, work []scheduler.Work) []byte {
 	for i := range p.seqs {
 		w := padded(work, i)
 		end := w.Start + w.N
+		first, last := e.pagesInView(w)
 		in.setRowStart(i, row)
-		in.set(&in.Lengths, i, end)
+		in.set(&in.Lengths, i, end-first*e.Budget.PageSize)
 		in.set(&in.PageStarts, i, entry)
 		in.set(&in.LogitRows, i, row+w.N-1)
 		for _, position := range extra(w) {
@@ -92,7 +95,7 @@ func (e *Engine) pack(p *program, work []scheduler.Work) []byte {
 			in.set(&in.Slots, row, e.pool.Slot(w.Seq.Pages, position))
 			row++
 		}
-		for _, page := range w.Seq.Pages[:e.pool.PagesFor(end)] {
+		for _, page := range w.Seq.Pages[first:last] {
 			in.set(&in.Pages, entry, int(page))
 			entry++
 		}
@@ -103,6 +106,7 @@ func (e *Engine) pack(p *program, work []scheduler.Work) []byte {
 		in.setFloat(&in.MinP, i, s.MinP)
 		in.setFloat(&in.Draw, i, draw(s.Seed, end))
 	}
+	e.packSinks(in, work)
 	if in.setRowStart(p.seqs, row); p.penalties > 0 {
 		in.setPenalties(work, p.seqs)
 	}

@@ -135,6 +135,7 @@ func outline(dev kernels.Device, c checkpoint.Config, o Options) (e *Engine, nee
 	e.pool = kvcache.NewPool(b.Pages, b.PageSize)
 	e.scheduler = scheduler.New(e.pool, scheduler.Limits{
 		Seqs: b.MaxSeqs, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows, FreshRows: scoredRows, Policy: b.Policy, ReusePrefixes: b.ReusePrefixes,
+		Window: b.windows.widest(), Sinks: b.windows.sinks,
 	})
 	members, first := kernels.Members(dev), dev.Info().Rank
 	for i := range b.Ranks {

@@ -33,7 +33,8 @@ func (e *Engine) sketch(r *rank, s shape) (p *part, err error) {
 	b.Tapping = s.hidden
 	tables := min(s.seqs*e.pool.PagesFor(e.Budget.Context), max(e.pool.Pages(), s.entries)+s.seqs)
 	draws := e.Config.Experts != nil && e.Config.Experts.Routing != kernels.ModelRouting
-	p = &part{input: newInput(b, s, tables, draws)}
+	p = &part{input: newInput(b, s, e.Budget.windows, tables, draws)}
+	e.Budget.windows.copySinks(b, r.kv, p.input.sinks)
 	p.logits = r.model.Forward(b, p.input.Step, r.kv)
 	sampled, logits := r.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs)
 	if s.penalties > 0 {
@@ -46,6 +47,7 @@ func (e *Engine) sketch(r *rank, s shape) (p *part, err error) {
 	}
 	p.hidden, p.need = b.Taps, b.WorkspaceBytes()
 	p.recorded, err = b.Ops()
+	e.Budget.windows.narrow(p.recorded)
 	return p, err
 }
 

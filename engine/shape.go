@@ -26,11 +26,12 @@ func (e *Engine) shapeOf(work []scheduler.Work) shape {
 	s := shape{seqs: len(work), logits: len(work)}
 	entries := 0
 	for i, w := range work {
-		if s.rows += w.N; s.rows == i+1 {
+		if s.rows += w.N; s.decoding == i && e.Budget.windows.decodes(w) {
 			s.decoding++
 		}
 		s.logits += len(extra(w))
-		entries += e.pool.PagesFor(w.Start + w.N)
+		first, last := e.pagesInView(w)
+		entries += last - first
 		r := requestOf(w)
 		if r.tally != nil {
 			s.penalties += max(len(marksOf(w)), 1) // its first mark may be the token that is being sampled
@@ -41,9 +42,9 @@ func (e *Engine) shapeOf(work []scheduler.Work) shape {
 		}
 	}
 	if s.decoding == s.seqs {
-		s.decoding = 0
+		s.decode, s.decoding = s.logits == s.seqs, 0
 	}
-	if s.decode = s.rows == s.seqs && s.logits == s.seqs; s.decode {
+	if s.decode {
 		s = e.pad(s)
 	}
 	if s.penalties > 0 {

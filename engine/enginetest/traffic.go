@@ -20,21 +20,35 @@ import (
 // and every page must be free.
 func Traffic(t *testing.T, dev kernels.Device, ckpt *checkpoint.Checkpoint, rounds int) {
 	t.Helper()
-	open := func(o engine.Options) *engine.Engine {
-		o.DType = kernels.F32
-		e, err := engine.Open(t.Context(), dev, ckpt, o)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return e
+	traffic(t, dev, ckpt, rounds, open(t, dev, ckpt, engine.Options{MaxTokens: 128}), nil)
+}
+
+// WindowedTraffic is [Traffic] under random attention windows and sinks. What a request gets
+// alone is worked out on single, which may be dev but no group, with an explicit mask for attention.
+func WindowedTraffic(t *testing.T, dev, single kernels.Device, ckpt *checkpoint.Checkpoint, rounds int) {
+	t.Helper()
+	m := &mask{dev: single}
+	traffic(t, dev, ckpt, rounds, open(t, single, ckpt, engine.Options{MaxTokens: 48, PageSize: 48, MaxSeqs: 1, Observer: m}), m)
+}
+
+func open(t *testing.T, dev kernels.Device, ckpt *checkpoint.Checkpoint, o engine.Options) *engine.Engine {
+	t.Helper()
+	o.DType = kernels.F32
+	e, err := engine.Open(t.Context(), dev, ckpt, o)
+	if err != nil {
+		t.Fatal(err)
 	}
-	alone := open(engine.Options{MaxTokens: 128})
+	return e
+}
+
+func traffic(t *testing.T, dev kernels.Device, ckpt *checkpoint.Checkpoint, rounds int, alone *engine.Engine, m *mask) {
+	t.Helper()
 	defer alone.Close()
 	var preemptions, cached, mixed int
 	for seed := range rounds {
-		r := &round{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), alone: alone}
+		r := &round{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), alone: alone, mask: m}
 		o := r.options(seed)
-		r.Engine = open(o)
+		r.Engine = open(t, dev, ckpt, o)
 		if err := r.run(); err != nil {
 			t.Fatalf("round %d, with %+v: %v", seed, o, err)
 		}
@@ -55,6 +69,7 @@ type round struct {
 	*rand.Rand
 	*engine.Engine
 	alone *engine.Engine
+	mask  *mask // that alone runs under, if there are windows
 	calls []*call
 	mixed int
 }
@@ -75,6 +90,14 @@ func (r *round) options(seed int) engine.Options {
 	}
 	if r.IntN(3) > 0 {
 		o.DecodeBatches = []int{1, 4}
+	}
+	if r.mask != nil {
+		o.Sinks = seed / 2 % 2 * (1 + r.IntN(5))
+		for range 1 + r.IntN(min(len(r.alone.Config.Layers), 3)) {
+			o.Windows = append(o.Windows, o.Sinks+1+r.IntN(24>>r.IntN(2)))
+		}
+		o.ReusePrefixes = o.Sinks == 0 && seed%8 == 1
+		r.mask.windows, r.mask.sinks = o.Windows, o.Sinks
 	}
 	return o
 }
@@ -97,6 +120,10 @@ func (r *round) request() engine.Request {
 		q.Scores = &engine.Scores{From: r.IntN(len(q.Prompt)), Top: r.IntN(3)}
 	case 1:
 		q.Penalties, q.MinTokens = engine.Penalties{Repetition: 1.5 * float64(r.IntN(2)), Frequency: -2}, r.IntN(2)*q.NewTokens/2
+	case 2, 3, 4:
+		if r.mask != nil { // one key too many or too few seldom changes a token
+			q.Scores = &engine.Scores{}
+		}
 	}
 	return q
 }
@@ -108,6 +135,9 @@ func (r *round) prepare() (err error) {
 		q := c.Request
 		if q.Scores != nil {
 			q.Scores = new(*q.Scores)
+		}
+		if r.mask != nil {
+			r.mask.prompt = len(q.Prompt)
 		}
 		c.want, err = r.alone.Add(q)
 		for err == nil && !r.alone.Idle() {
