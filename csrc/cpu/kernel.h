@@ -97,6 +97,13 @@ enum { CEILING_JOB_BYTES = 1 << 20, CEILING_READ_WAYS = 3 };
 
 #define INLINE static inline __attribute__((always_inline))
 
+// Whether code is wanted for weights and caches of a type. A file that is loaded beside a model is
+// compiled for that model's types alone, which is quicker, and again for all if it meets another.
+#ifndef TYPES
+#define TYPES ~0
+#endif
+INLINE bool wanted(int type) { return type == F32 || TYPES >> type & 1; }
+
 INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -77,7 +77,7 @@ INLINE void widen_as(int type, float *to, const char *panel, int64_t from, int64
 // panel has them, and up to 7 more. They still lack the scales of their rows.
 static __attribute__((unused)) void widen_scaled(int64_t type, float *to, const char *panel, int64_t from,
                                                  int64_t end) {
-  if (type == FP8) widen_as(FP8, to, panel, from, end);
-  if (type == MXFP4) widen_as(MXFP4, to, panel, from, end);
-  if (type == NVFP4) widen_as(NVFP4, to, panel, from, end);
+  if (type == FP8 && wanted(FP8)) widen_as(FP8, to, panel, from, end);
+  if (type == MXFP4 && wanted(MXFP4)) widen_as(MXFP4, to, panel, from, end);
+  if (type == NVFP4 && wanted(NVFP4)) widen_as(NVFP4, to, panel, from, end);
 }

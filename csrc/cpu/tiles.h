@@ -130,6 +130,7 @@ INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Oper
 
 // Why this unit leaves weights of a type to another, or nothing if it takes them.
 INLINE const char *weights_misfit(int64_t type) { return dot_misfit(is_scaled(type) ? F32 : type); }
+INLINE bool has_code(int type) { return wanted(type) && !weights_misfit(type); }
 
 // Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
 // scale.
@@ -142,13 +143,13 @@ INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o
 }
 
 static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
-  if (type == F32 && !dot_misfit(F32)) multiply_rows(F32, rows, sums, o, from, to);
-  if (type == F16 && !dot_misfit(F16)) multiply_rows(F16, rows, sums, o, from, to);
-  if (type == BF16 && !dot_misfit(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
-  if (type == I8 && !dot_misfit(I8)) multiply_rows(I8, rows, sums, o, from, to);
-  if (type == FP8 && !weights_misfit(FP8)) multiply_scaled_rows(FP8, rows, sums, o, from, to);
-  if (type == MXFP4 && !weights_misfit(MXFP4)) multiply_scaled_rows(MXFP4, rows, sums, o, from, to);
-  if (type == NVFP4 && !weights_misfit(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
+  if (type == F32 && has_code(F32)) multiply_rows(F32, rows, sums, o, from, to);
+  if (type == F16 && has_code(F16)) multiply_rows(F16, rows, sums, o, from, to);
+  if (type == BF16 && has_code(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
+  if (type == I8 && has_code(I8)) multiply_rows(I8, rows, sums, o, from, to);
+  if (type == FP8 && has_code(FP8)) multiply_scaled_rows(FP8, rows, sums, o, from, to);
+  if (type == MXFP4 && has_code(MXFP4)) multiply_scaled_rows(MXFP4, rows, sums, o, from, to);
+  if (type == NVFP4 && has_code(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
 }
 
 // Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last

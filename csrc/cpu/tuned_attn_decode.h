@@ -167,7 +167,7 @@ INLINE void attend_as(int type, int team, Partial *p, const float *q, Tile keys,
 static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile keys, Tile values,
                         float scale, int64_t n) {
   UNROLL for (int t = F32; t <= E5M2; t++) {
-    if (t > BF16 && !is_float8(t)) continue;
+    if ((t > BF16 && !is_float8(t)) || !wanted(t)) continue;
     UNROLL for (int size = 1; size <= TEAM; size++) {
       if (type == t && team == size && !dot_misfit(t)) attend_as(t, size, p, q, keys, values, scale, n);
     }

@@ -8,6 +8,7 @@ package cpu
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 
 	native "tacho/csrc/cpu"
@@ -55,6 +56,7 @@ type device struct {
 	pool    *native.Pool
 	builtIn func(op string) []native.Variant
 	files   []*file
+	held    typeSet // of all that it has been given
 	checks  *selfCheck
 	group   *group // nil for a device alone
 	vetting bool   // the self-check is running on it
@@ -86,7 +88,13 @@ var panels = host.Layout{
 	},
 }
 
+func (d *device) Alloc(t kernels.DType, shape ...int) (kernels.Tensor, error) {
+	d.held |= 1 << t
+	return d.Memory.Alloc(t, shape...)
+}
+
 func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.Weight, error) {
+	d.held |= 1 << t
 	if src[0].Cols == 0 {
 		return d.Load(t, src, host.RowMajor, d.info.Threads)
 	}
@@ -94,10 +102,12 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 }
 
 // variants returns the built-in variants of an op, then those from files.
-func (d *device) variants(op string) []native.Variant {
-	all := d.builtIn(op)
+func (d *device) variants(op kernels.Op) []native.Variant {
+	all := d.builtIn(op.Def.Name)
 	for _, f := range d.files {
-		if v, ok := f.variants[op]; ok {
+		if v, ok, err := f.variantFor(op); err != nil {
+			fmt.Fprintf(d.Warnings, "warning: %s cannot run %v, whose types are new to it: %v\n", f.Variant, op, err)
+		} else if ok {
 			all = append(all, v)
 		}
 	}
@@ -110,7 +120,7 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	if args == nil {
 		return []kernels.Variant{{Name: kernels.Plain, Misfit: misfit}}
 	}
-	for _, v := range d.variants(op.Def.Name) {
+	for _, v := range d.variants(op) {
 		plan, list := v.Plan(d.info.Threads, args), &all
 		if plan.Slow {
 			list = &slow

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,8 +20,15 @@ import (
 // A file is a user's variant of some ops.
 type file struct {
 	kernels.File
+	source   []byte
+	types    typeSet                   // of the weights and caches that it is compiled for
 	variants map[string]native.Variant // by op
 }
+
+// A typeSet has a bit for each [kernels.DType], as TYPES in kernel.h does.
+type typeSet int
+
+const allTypes typeSet = -1
 
 func (d *device) fileOf(variant string) int {
 	return slices.IndexFunc(d.files, func(f *file) bool { return f.Variant == variant })
@@ -38,25 +46,10 @@ func (d *device) LoadFile(variant, path string) error {
 	if bytes.IndexByte(source, 0) >= 0 {
 		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
 	}
-	variants, assembly, err := compile(path, source)
-	if err != nil {
+	f := &file{File: kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(source)), Variant: variant}, source: source}
+	if err := f.build(cmp.Or(d.held, allTypes)); err != nil {
 		return err
 	}
-	if variants == nil {
-		return fmt.Errorf("%s defines no variant; end it with VARIANT(op, …), as the files of `tacho op copy` do", path)
-	}
-	f := &file{
-		File:     kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(source)), Variant: variant, Kernels: functions(assembly)},
-		variants: map[string]native.Variant{},
-	}
-	for _, v := range variants {
-		if !slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool { return d.Name == v.Op }) {
-			return fmt.Errorf("%s has a variant of %q, which is no op; `tacho op list` names them", path, v.Op)
-		}
-		v.Name = variant
-		f.variants[v.Op], f.Ops = v, append(f.Ops, v.Op)
-	}
-	slices.Sort(f.Ops)
 	if at := d.fileOf(variant); at >= 0 {
 		d.files[at] = f
 	} else {
@@ -65,8 +58,42 @@ func (d *device) LoadFile(variant, path string) error {
 	return nil
 }
 
+func (f *file) build(types typeSet) error {
+	variants, assembly, err := compile(f.Path, f.source, types)
+	if err != nil {
+		return err
+	}
+	if variants == nil {
+		return fmt.Errorf("%s defines no variant; end it with VARIANT(op, …), as the files of `tacho op copy` do", f.Path)
+	}
+	byOp := map[string]native.Variant{}
+	for _, v := range variants {
+		if !slices.ContainsFunc(kernels.Defs(), func(d *kernels.Def) bool { return d.Name == v.Op }) {
+			return fmt.Errorf("%s has a variant of %q, which is no op; `tacho op list` names them", f.Path, v.Op)
+		}
+		v.Name = f.Variant
+		byOp[v.Op] = v
+	}
+	f.types, f.variants, f.Ops, f.Kernels = types, byOp, slices.Sorted(maps.Keys(byOp)), functions(assembly)
+	return nil
+}
+
+// variantFor returns the file's variant of op, if it has one, with code for op's types.
+func (f *file) variantFor(op kernels.Op) (v native.Variant, ok bool, err error) {
+	if _, ok = f.variants[op.Def.Name]; !ok {
+		return v, false, nil
+	}
+	for o, x := range op.Operands() {
+		if (o.Weight || o.Indexed) && x.Type != kernels.F32 && x.Type != kernels.I32 && f.types>>x.Type&1 == 0 && err == nil {
+			err = f.build(allTypes)
+		}
+	}
+	v, ok = f.variants[op.Def.Name]
+	return v, ok, err
+}
+
 // compile builds a user's source as the built-in variants were built, against their headers.
-func compile(path string, source []byte) (variants []native.Variant, assembly string, err error) {
+func compile(path string, source []byte, types typeSet) (variants []native.Variant, assembly string, err error) {
 	dir, err := os.MkdirTemp("", "tacho-kernel")
 	if err != nil {
 		return nil, "", err
@@ -81,7 +108,8 @@ func compile(path string, source []byte) (variants []native.Variant, assembly st
 	}
 	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc") + " " + native.Flags)
 	for _, args := range [][]string{
-		{"-Werror=implicit-function-declaration", "-fstack-clash-protection", "-iquote", filepath.Dir(path), "-I", in("tacho"), "-S", in("file.c"), "-o", in("file.s")},
+		{"-Werror=implicit-function-declaration", "-fstack-clash-protection", fmt.Sprint("-DTYPES=", types),
+			"-iquote", filepath.Dir(path), "-I", in("tacho"), "-S", in("file.c"), "-o", in("file.s")},
 		{"-shared", "-Wl,-Bsymbolic,-z,defs", in("file.s"), in("tacho/variants.c"), "-lm", "-o", in("file.so")},
 	} {
 		said, err := exec.Command(compiler[0], append(slices.Clone(compiler[1:]), args...)...).CombinedOutput()

@@ -87,6 +87,21 @@ func TestAFileIsDescribedAndReplaced(t *testing.T) {
 	}
 }
 
+func TestAFileIsCompiledForTheTypesThatItMeets(t *testing.T) {
+	dev := open(t, 2)
+	_, err := dev.LoadWeight(kernels.F16, kernels.WeightSource{{Rows: 1, Cols: 1}})
+	must(t, err)
+	must(t, load(t, dev, source(t, dev, "matmul", "portable")))
+	before := dev.(kernels.Extensible).Files()[0]
+	if fault := verdict(t, dev, "matmul"); fault != "" {
+		t.Errorf("in bfloat16, which the device did not hold: %s", fault)
+	}
+	widens := func(k kernels.Kernel) bool { return strings.HasPrefix(k.Name, "widen_scaled") }
+	if after := dev.(kernels.Extensible).Files()[0]; slices.ContainsFunc(before.Kernels, widens) || slices.Equal(before.Kernels, after.Kernels) {
+		t.Errorf("its functions were %v, and then %v; want those of float16 alone, and then all", before.Kernels, after.Kernels)
+	}
+}
+
 func TestBadFilesAreErrors(t *testing.T) {
 	dev := open(t, 3)
 	add := source(t, dev, "add", "plain")

@@ -21,7 +21,9 @@ import (
 // eachGroup runs a test on the CPU's group and on the reference's.
 func eachGroup(t *testing.T, ranks, threads int, test func(*testing.T, kernels.Group)) {
 	for name, open := range map[string]func() (kernels.Group, error){
-		"cpu": func() (kernels.Group, error) { return cpu.OpenGroup(cpu.Options{Threads: threads, Pin: ranks == 2}, ranks) },
+		"cpu": func() (kernels.Group, error) {
+			return cpu.OpenGroup(cpu.Options{Threads: threads, Pin: ranks == 2}, ranks)
+		},
 		"ref": func() (kernels.Group, error) { return ref.OpenGroup(ref.Options{Threads: threads}, ranks) },
 	} {
 		t.Run(fmt.Sprintf("%s/ranks=%d/threads=%d", name, ranks, threads), func(t *testing.T) {

@@ -24,7 +24,7 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	threads := min(cmp.Or(o.Threads, d.info.Threads), d.info.Threads)
 	calls := make([]native.Call, len(ops))
 	for i, op := range ops {
-		variants := d.variants(op.Def.Name)
+		variants := d.variants(op)
 		args, misfit := d.args(op)
 		at := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Name == op.Variant })
 		if at < 0 || misfit != "" || variants[at].Plan(threads, args).Misfit != "" {
