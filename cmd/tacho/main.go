@@ -25,7 +25,7 @@ var errReported = errors.New("failed")
 
 func main() { cuda.Exit(run(os.Args[1:])) }
 
-func run(args []string) int {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "tacho",
 		Short:         "Run language models on tacho's own kernels, time them and check their logits",
@@ -37,9 +37,31 @@ func run(args []string) int {
 	cobra.AddTemplateFunc("build", bench.ThisBuild)
 	root.SetVersionTemplate("tacho {{build}}\n")
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(benchCommand(), serveCommand(), profileCommand(), abCommand(), checkCommand(), dumpCommand(), opCommand(), generateCommand(), tokenizeCommand(), infoCommand(), benchServerCommand(), benchServingCommand(), compareCommand(), reportCommand())
+	root.SetHelpFunc(printHelp)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	group("Work on kernels", abCommand(), benchCommand(), checkCommand(), dumpCommand(), opCommand())
+	group("Serve, and time servers", benchServerCommand(), benchServingCommand(), profileCommand(), serveCommand())
+	group("Read results", compareCommand(), reportCommand())
+	group("Small tools", generateCommand(), infoCommand(), tokenizeCommand())
+	completeValues(root)
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.GroupID, completion.Example = "Small tools", "  source <(tacho completion bash)"
+	for _, shell := range completion.Commands() {
+		shell.Example = "  " + shell.CommandPath() + " > tacho." + shell.Name()
+	}
+	return root
+}
 
-	err := execute(root, args)
+func run(args []string) int {
+	err := execute(rootCommand(), args)
 	switch {
 	case err == nil:
 		return 0
@@ -53,8 +75,6 @@ func run(args []string) int {
 }
 
 func execute(root *cobra.Command, args []string) error {
-	root.InitDefaultHelpCmd()
-	root.InitDefaultCompletionCmd()
 	line, err := parseLine(root, args)
 	if err != nil {
 		return err

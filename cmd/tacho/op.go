@@ -19,7 +19,10 @@ import (
 )
 
 func opCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "op", Short: "List, check, time and copy the variants of single ops"}
+	cmd := &cobra.Command{
+		Use: "op", Short: "List, check, time and copy the variants of single ops",
+		Example: "  tacho op bench attn_decode --model-path meta-llama/Llama-3.2-1B --variant all",
+	}
 	cmd.AddCommand(opListCommand(), opCheckCommand(), opBenchCommand(), opCopyCommand())
 	return cmd
 }

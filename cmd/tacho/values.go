@@ -57,22 +57,30 @@ func fraction(to *float64) value[float64] {
 	return number(to, "above 0 and at most 1", func(v float64) bool { return v > 0 && v <= 1 })
 }
 
-func choice(to *string, choices ...string) value[string] {
-	return value[string]{to, "string", func(text string) (string, error) {
+// A oneOf is a value that takes only some words.
+type oneOf[T any] struct {
+	value[T]
+	all []string
+}
+
+func (v oneOf[T]) words() []string { return v.all }
+
+func choice(to *string, choices ...string) oneOf[string] {
+	return oneOf[string]{value[string]{to, "string", func(text string) (string, error) {
 		if !slices.Contains(choices, text) {
 			return "", fmt.Errorf("tacho has only %s", strings.Join(choices, ", "))
 		}
 		return text, nil
-	}}
+	}}, choices}
 }
 
 // A choiceList is one or more of some words.
-type choiceList struct{ value[[]string] }
+type choiceList struct{ oneOf[[]string] }
 
 func (choiceList) allowsNone() bool { return false }
 
 func choices(to *[]string, words ...string) choiceList {
-	return choiceList{value[[]string]{to, "string...", func(text string) ([]string, error) {
+	return choiceList{oneOf[[]string]{value[[]string]{to, "string...", func(text string) ([]string, error) {
 		given := strings.Split(text, " ")
 		for _, word := range given {
 			if _, err := choice(nil, words...).parse(word); err != nil {
@@ -80,7 +88,7 @@ func choices(to *[]string, words ...string) choiceList {
 			}
 		}
 		return given, nil
-	}}}
+	}}, words}}
 }
 
 // path expands a leading ~, which a shell leaves alone after = or in quotes.
