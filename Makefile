@@ -4,10 +4,17 @@ CUTLASS_HOME ?=
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: tacho cuda sim gpu-kit test test-cuda test-arm test-models lint bench clean configure fatbin
+.PHONY: tacho dist cuda sim gpu-kit test test-cuda test-arm test-models lint bench clean configure fatbin
 
 tacho:
 	go build -buildvcs=auto -o bin/tacho ./cmd/tacho
+
+# An archive of the program, with CUDA if there is a toolkit, and its manual.
+dist: $(if $(CUDA_HOME),cuda,tacho)
+	set -e; name=tacho-$$(bin/tacho --version | cut -d' ' -f2)-linux-$$(go env GOARCH)$(if $(CUDA_HOME),-cuda); \
+	mkdir -p build; tar -czf build/$$name.tar.gz --owner=0 --group=0 --transform "s|^bin/||; s|^|$$name/|" \
+		bin/tacho README.md docs bench/check/write_reference.py; \
+	echo build/$$name.tar.gz
 
 # CUDA. The program is linked against an empty libcuda.a, so that it starts without a driver.
 # A toolkit keeps its headers in one of two places.
