@@ -11,7 +11,7 @@ import (
 // layers are the folders of docs/architecture.md, in its order. A package is
 // in the layer of the longest one that holds it.
 var layers = strings.Fields(`csrc kernels kernels/ref kernels/optest kernels/internal/float8test kernels/cpu kernels/cuda kvcache scheduler
-	engine/textfile engine/checkpoint engine/model engine/tokenizer engine/trace engine engine/server bench cmd`)
+	engine/textfile internal engine/checkpoint engine/model engine/tokenizer engine/trace engine engine/server bench cmd`)
 
 func layerOf(pkg string) string {
 	for dir := strings.TrimPrefix(pkg, "tacho/"); dir != "."; dir = filepath.Dir(dir) {

@@ -19,12 +19,17 @@ func Read(path string, limit int64) ([]byte, error) {
 	}
 	defer f.Close()
 
+	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB for such a file", path, limit>>20)
+	// UTF-16 has a mark of two bytes, and then at most two for each byte of text.
+	if stat, err := f.Stat(); err == nil && stat.Mode().IsRegular() && (stat.Size()-2)/2 > limit {
+		return nil, tooLarge
+	}
 	text, err := io.ReadAll(io.LimitReader(NewReader(f), limit+1))
 	if err != nil {
 		return nil, err
 	}
 	if int64(len(text)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB for such a file", path, limit>>20)
+		return nil, tooLarge
 	}
 	return text, nil
 }

@@ -5,24 +5,25 @@
 package safetensors
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/bits"
 	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"tacho/internal/modelfile"
+	"tacho/internal/pyjson"
 )
 
 const (
 	metadataKey    = "__metadata__"
 	maxHeaderBytes = 100_000_000 // the format's own limit
+	maxDims        = 64          // as in NumPy
 )
 
 // The element sizes that are checked. A tensor of another type is kept as it is.
@@ -51,6 +52,9 @@ type entry struct {
 
 // Open maps the file at path and checks its header.
 func Open(path string) (*File, error) {
+	if err := modelfile.Check(path); err != nil {
+		return nil, err
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -59,9 +63,6 @@ func Open(path string) (*File, error) {
 	stat, err := file.Stat()
 	if err != nil {
 		return nil, err
-	}
-	if !stat.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file, as a safetensors file must be", path)
 	}
 	if stat.Size() == 0 {
 		return nil, fmt.Errorf("%s is empty; fetch or write it again", path)
@@ -80,8 +81,8 @@ func Open(path string) (*File, error) {
 func (f *File) parse(b []byte) error {
 	const again = "fetch or write it again"
 	switch {
-	case bytes.HasPrefix(b, []byte("version https://git-lfs")):
-		return errors.New("is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository")
+	case modelfile.IsPointer(b):
+		return modelfile.ErrPointer
 	case len(b) <= 8:
 		return fmt.Errorf("is cut off after %d bytes; %s", len(b), again)
 	case b[8] != '{' || binary.LittleEndian.Uint64(b) > maxHeaderBytes:
@@ -106,8 +107,8 @@ func (f *File) parse(b []byte) error {
 
 func (f *File) parseHeader(header []byte) (map[string]entry, error) {
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(header, &fields); err != nil {
-		return nil, err
+	if err := pyjson.Unmarshal(header, &fields); err != nil {
+		return nil, fmt.Errorf("it %w", err)
 	}
 	entries := map[string]entry{}
 	for name, field := range fields {
@@ -134,6 +135,9 @@ func (f *File) parseHeader(header []byte) (map[string]entry, error) {
 			return nil, fmt.Errorf("tensor %s overlaps another", name)
 		}
 		end = e.Offsets[1]
+		if len(e.Shape) > maxDims {
+			return nil, fmt.Errorf("tensor %s has %d dimensions, past the limit of %d", name, len(e.Shape), maxDims)
+		}
 		if !e.sizeMatches() {
 			return nil, fmt.Errorf("tensor %s is %s %v, but has %d bytes", name, e.DType, e.Shape, end-e.Offsets[0])
 		}
@@ -158,35 +162,3 @@ func (f *File) Release() error { return unix.Madvise(f.mapped, unix.MADV_DONTNEE
 
 // Close unmaps the file.
 func (f *File) Close() error { return unix.Munmap(f.mapped) }
-
-// Write writes a whole file.
-func Write(w io.Writer, tensors map[string]Tensor, metadata map[string]string) error {
-	// Wider types go first, so that every tensor is aligned.
-	names := slices.SortedFunc(maps.Keys(tensors), func(a, b string) int {
-		return cmp.Or(cmp.Compare(elementBytes[tensors[b].DType], elementBytes[tensors[a].DType]), cmp.Compare(a, b))
-	})
-	entries := map[string]any{}
-	if metadata != nil {
-		entries[metadataKey] = metadata
-	}
-	var end uint64
-	for _, name := range names {
-		t := tensors[name]
-		entries[name] = entry{t.DType, append([]int{}, t.Shape...), [2]uint64{end, end + uint64(len(t.Data))}}
-		end += uint64(len(t.Data))
-	}
-	header, err := json.Marshal(entries)
-	if err != nil {
-		return err
-	}
-	header = append(header, bytes.Repeat([]byte{' '}, -len(header)&7)...)
-	if _, err := w.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)); err != nil {
-		return err
-	}
-	for _, name := range names {
-		if _, err := w.Write(tensors[name].Data); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -59,6 +60,8 @@ func TestDamageIsNamed(t *testing.T) {
 		"": "is empty",
 		"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n": "Git LFS pointer",
 		"<!DOCTYPE html><html>":                                                                   "not a safetensors file",
+		withHeader(`{"a": ` + strings.Repeat("[", 200)):                                           "nests deeper",
+		withHeader(`{` + tensor("a", "[2"+strings.Repeat(",1", 64)+"]", "[0, 8]") + `}`):          "65 dimensions",
 		withHeader(`{"a": `):                                                                      "damaged header",
 		withHeader(`{` + tensor("a", "[3]", "[0, 8]") + `}`):                                      "has 8 bytes",
 		withHeader(`{` + tensor("a", "[-2, -1]", "[0, 8]") + `}`):                                 "has 8 bytes",
@@ -69,5 +72,15 @@ func TestDamageIsNamed(t *testing.T) {
 		if _, err := open(t, []byte(data)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", data, err, want)
 		}
+	}
+}
+
+func TestAPipeIsRefusedWithoutWaitingForAWriter(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "x.safetensors")
+	if err := syscall.Mkfifo(path, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := safetensors.Open(path); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+		t.Errorf("got %v", err)
 	}
 }
