@@ -10,12 +10,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"tacho/bench/internal/outfile"
 	"tacho/engine/checkpoint"
+	"tacho/internal/environ"
 )
 
 var (
@@ -58,7 +57,7 @@ func (l *loader) fetchTrace(ctx context.Context) (string, error) {
 	if _, err := os.Stat(file); err == nil {
 		return file, nil
 	}
-	if name := offline(); name != "" {
+	if name := environ.Offline(); name != "" {
 		return "", fmt.Errorf("the trace is not at %s, and %s forbids downloads; %s", file, name, useOwnFile)
 	}
 	l.Infof("downloading %s to %s", traceRoot+name, file)
@@ -66,18 +65,6 @@ func (l *loader) fetchTrace(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("the trace cannot be downloaded (%w); %s", err, useOwnFile)
 	}
 	return file, nil
-}
-
-// offline returns the variable that forbids downloads, if one does. Those of the hub hold for traces too.
-func offline() string {
-	name := "HF_HUB_OFFLINE"
-	if os.Getenv(name) == "" {
-		name = "TRANSFORMERS_OFFLINE"
-	}
-	if slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(os.Getenv(name))) {
-		return name
-	}
-	return ""
 }
 
 // download leaves no file unless it is whole, and starts like a trace.

@@ -89,7 +89,7 @@ func (c cache) treeOmits(commit, name string) bool {
 
 // markMissing records that f's commit lacks it. A failure only costs a later request.
 func (c cache) markMissing(f file) {
-	_ = publish(c.missingPath(f.commit, f.name), func(temp string) error { return os.WriteFile(temp, nil, 0o666) })
+	_ = c.publish(c.missingPath(f.commit, f.name), func(temp string) error { return os.WriteFile(temp, nil, 0o666) })
 }
 
 // ref returns the commit that revision last stood for, or "".
@@ -109,7 +109,7 @@ func (c cache) setRef(revision, commit string) error {
 	if err := os.MkdirAll(c.snapshotPath(commit, ""), 0o777); err != nil {
 		return err
 	}
-	return publish(c.refPath(revision), func(temp string) error { return os.WriteFile(temp, []byte(commit), 0o666) })
+	return c.publish(c.refPath(revision), func(temp string) error { return os.WriteFile(temp, []byte(commit), 0o666) })
 }
 
 // link puts f's blob into its snapshot.
@@ -119,7 +119,7 @@ func (c cache) link(f file) error {
 	if err != nil {
 		return err
 	}
-	return publish(path, func(temp string) error { return os.Symlink(target, temp) })
+	return c.publish(path, func(temp string) error { return os.Symlink(target, temp) })
 }
 
 // lock takes the right to write a blob. It calls waiting if another holds it.
@@ -140,11 +140,13 @@ func (c cache) lock(ctx context.Context, etag string, waiting func()) (*flock.Fl
 }
 
 // publish replaces path in one step with the entry that create makes at temp.
-func publish(path string, create func(temp string) error) error {
+// That lies outside refs and snapshots, where Python would take what a killed
+// process left for a revision or a file.
+func (c cache) publish(path string, create func(temp string) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	temp := filepath.Join(filepath.Dir(path), rand.Text()+".tmp")
+	temp := filepath.Join(c.dir, rand.Text()+".tmp")
 	err := create(temp)
 	if err == nil {
 		err = os.Rename(temp, path)

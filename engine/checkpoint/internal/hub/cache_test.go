@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -101,4 +102,18 @@ func TestLocalAbsenceIsNotAMissingFile(t *testing.T) {
 	must(t, os.MkdirAll(filepath.Dir(m.partialPath()), 0o777))
 	must(t, os.Symlink("no/such/folder", m.partialPath()))
 	_ = m.fail(m.open(), weights, "no such file or directory")
+}
+
+func TestAHalfWrittenRefNeverShows(t *testing.T) {
+	c := newCache(t.TempDir(), models, repoID)
+	must(t, c.setRef("main", commit1))
+	check := func() { wantEqual(t, tree(t, c.refPath("")), map[string]string{"main": commit1}) }
+	err := c.publish(c.refPath("main"), func(temp string) error {
+		write(t, temp, []byte(commit2[:7]))
+		check() // as a kill would leave it
+		return syscall.ENOSPC
+	})
+	wantError(t, c.writeError(err), "is full")
+	check()
+	wantEqual(t, len(tree(t, c.root)), 1)
 }

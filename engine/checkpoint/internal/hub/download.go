@@ -45,7 +45,7 @@ func (r *Repo) download(ctx context.Context, f file) error {
 		return err
 	}
 	defer p.Close()
-	bar := r.report.start(r.id+"/"+f.name, p.size, f.size)
+	bar := r.report.start(f.name, p.size, f.size)
 	defer bar.stop()
 
 	var retry backoff

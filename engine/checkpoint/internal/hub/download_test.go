@@ -174,4 +174,26 @@ func TestFullDisk(t *testing.T) {
 	must(t, os.Symlink("/dev/full", m.partialPath()))
 	_ = m.fail(m.open(), weights, m.cache.root, "is full", "--download-dir")
 	wantEqual(t, len(m.ranges()), 1)
+	wantEqual(t, m.open().Cached(weights), "")
+
+	must(t, os.Remove(m.partialPath()))
+	m.fetch(m.open(), weights)
+}
+
+// On a file system whose locks do nothing, one download may overtake another.
+func TestTwoDownloadsWithoutALock(t *testing.T) {
+	m := newMock(t)
+	t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1500000000")
+	slow, fast := m.open(), m.open()
+	f, err := slow.locate(t.Context(), weights)
+	must(t, err)
+	m.set(onCDN(1, sendPart(func(w http.ResponseWriter, r *http.Request) bool {
+		if err := fast.download(t.Context(), f); err != nil {
+			t.Error(err)
+		}
+		return send(contents[weights][100:])(w, r)
+	})))
+	m.fetch(slow, weights)
+	wantEqual(t, len(m.ranges()), 2)
+	wantEqual(t, fileSize(m.partialPath()), -1)
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -57,6 +58,30 @@ func TestTwoProcessesDownloadOnce(t *testing.T) {
 	wantWords(t, <-said, "waiting for another download of acme/tiny/model.safetensors")
 	must(t, second.Wait())
 	wantEqual(t, len(m.ranges()), 1)
+}
+
+func TestAKilledDownloadResumes(t *testing.T) {
+	m := newMock(t)
+	m.set(onCDN(1, sendPart(hang)))
+	t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1500000000")
+	victim := child(t)
+	must(t, victim.Start())
+	exited := make(chan error, 1)
+	go func() { exited <- victim.Wait() }()
+	for fileSize(m.partialPath()) < 100 {
+		select {
+		case err := <-exited:
+			t.Fatalf("the download ended by itself: %v", err)
+		case <-time.After(time.Millisecond):
+		}
+	}
+	must(t, victim.Process.Kill())
+	<-exited
+
+	r := m.open()
+	wantEqual(t, r.Cached(weights), "")
+	m.fetch(r, weights) // the lock died with its holder
+	wantEqual(t, m.ranges(), []string{"", "bytes=100-"})
 }
 
 func TestConcurrentFetches(t *testing.T) {

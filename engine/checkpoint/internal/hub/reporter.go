@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"sync"
 
-	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
@@ -16,8 +14,8 @@ import (
 // largeFile is the size from which a download is worth reporting.
 const largeFile = 10_000_000
 
-// A reporter shows warnings and downloads: a bar for each on a terminal, and
-// a line for each elsewhere. It is safe for concurrent use.
+// A reporter shows warnings and, on a terminal, a bar for each download. It is
+// safe for concurrent use.
 type reporter struct {
 	out      io.Writer
 	terminal bool
@@ -47,20 +45,10 @@ func (r *reporter) printf(format string, args ...any) {
 }
 
 // start reports a download that has done of its total bytes already.
-func (r *reporter) start(name string, done, total int64) progress {
-	switch {
-	case total < largeFile || done >= total:
-	case r.terminal:
-		return r.addBar(path.Base(name), done, total)
-	case done > 0:
-		r.printf("resuming %s at %s of %s", name, humanize.Bytes(uint64(done)), humanize.Bytes(uint64(total)))
-	default:
-		r.printf("downloading %s (%s)", name, humanize.Bytes(uint64(total)))
+func (r *reporter) start(label string, done, total int64) progress {
+	if !r.terminal || total < largeFile || done >= total {
+		return progress{}
 	}
-	return progress{}
-}
-
-func (r *reporter) addBar(label string, done, total int64) progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.display == nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"tacho/engine/textfile"
+	"tacho/internal/environ"
 )
 
 const (
@@ -40,15 +41,7 @@ type timeout struct {
 
 // readSettings reads the environment. A cacheDir that is not empty overrides it.
 func readSettings(cacheDir string, report *reporter) (s settings, err error) {
-	for _, name := range []string{"TRANSFORMERS_OFFLINE", "HF_HUB_OFFLINE"} {
-		switch strings.ToLower(os.Getenv(name)) {
-		case "":
-		case "1", "on", "yes", "true":
-			s.offline = name
-		default:
-			s.offline = ""
-		}
-	}
+	s.offline = environ.Offline()
 	if s.endpoint, err = readEndpoint(); err != nil {
 		return s, err
 	}
