@@ -6,6 +6,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"slices"
 
 	"tacho/engine/textfile"
+	"tacho/internal/modelfile"
 	"tacho/kernels"
 )
 
@@ -97,7 +99,7 @@ func (c *Checkpoint) readConfigFiles(ctx context.Context) (config map[string]any
 func override(config, overrides map[string]any) map[string]any {
 	types, _ := config["layer_types"].([]any)
 	if layers, ok := overrides["num_hidden_layers"].(float64); ok && len(types) > 0 && layers >= 1 && layers <= maxLayers {
-		config["layer_types"] = slices.Repeat(types, int(layers))[:int(layers)]
+		config["layer_types"] = slices.Repeat(types, int(layers)/len(types)+1)[:int(layers)]
 	}
 	maps.Copy(config, overrides)
 	return config
@@ -113,25 +115,8 @@ func (c *Checkpoint) readJSON(ctx context.Context, file string) (object map[stri
 		return nil, "", err
 	}
 	if object, err = parseObject(text); err != nil {
-		return nil, "", fmt.Errorf("%s %w", path, err)
+		// Only now does the encoding matter: every setting that is read is ASCII.
+		return nil, "", cmp.Or(modelfile.CheckText(path, text), fmt.Errorf("%s %w", path, err))
 	}
 	return object, path, nil
-}
-
-// StopTokens returns the ids that end a generation: those of config.json and
-// of generation_config.json.
-func (c *Checkpoint) StopTokens(ctx context.Context) ([]int32, error) {
-	if c.builtIn {
-		return c.Config.EOS, nil
-	}
-	generation, path, err := c.readJSON(ctx, "generation_config.json")
-	if err != nil {
-		return nil, err
-	}
-	s := newSettings(generation)
-	stop := slices.Concat(c.Config.EOS, s.tokens("eos_token_id"))
-	if *s.err != nil {
-		return nil, fmt.Errorf("%s: %w", path, *s.err)
-	}
-	return stop, nil
 }

@@ -33,7 +33,13 @@ type Config struct {
 	Experts *Experts // nil if no layer has any
 }
 
-const maxLayers = 1024
+// Class returns the name of the model's class in transformers, such as LlamaForCausalLM.
+func (c Config) Class() string { return architectures[c.Architecture].class }
+
+const (
+	maxLayers  = 1024
+	maxHeadDim = 1 << 14
+)
 
 // An architecture reads the settings of one model_type.
 type architecture struct {
@@ -133,6 +139,9 @@ func (c *Config) readSizes(s settings, defaults Config, layers int) {
 		s.fail("hidden_size %d is not a multiple of num_attention_heads %d, and there is no head_dim", c.Dim, c.Heads)
 	}
 	c.HeadDim = s.size("head_dim", cmp.Or(defaults.HeadDim, c.Dim/c.Heads))
+	if c.HeadDim > maxHeadDim {
+		s.fail("the head size %d is past the limit of %d", c.HeadDim, maxHeadDim)
+	}
 	if c.Heads*c.HeadDim > maxSize {
 		s.fail("num_attention_heads %d times head_dim %d is past the limit of %d", c.Heads, c.HeadDim, maxSize)
 	}
@@ -172,7 +181,7 @@ func (c *Config) readQwen(s settings, headDim int) {
 	if s.flag("use_sliding_window", false) {
 		window = slidingWindow(s)
 	}
-	c.setWindows(s, window, int(s.number("max_window_layers", 28)))
+	c.setWindows(s, window, int(min(s.number("max_window_layers", 28), maxLayers)))
 }
 
 func slidingWindow(s settings) int {

@@ -61,6 +61,9 @@ func TestSpellingsAndDefaults(t *testing.T) {
 		{`"architectures": ["LLaMAForCausalLM"], "head_dim": null, "hidden_size": 2048.0`, "", "heads=32/32/64"},
 		{llama + `"rope_theta": 1000000, "torch_dtype": "float16", "eos_token_id": 2`, "", "rope=default/1000000 float16 eos=[2]"},
 		{llama + `"rope_theta": 5e5, "rope_scaling": null, "dtype": "bfloat16", "eos_token_id": [1, 2]`, "", "rope=default/500000 bfloat16 eos=[1,2]"},
+		{llama + `"time_step_limit": [-Infinity, Infinity], "loss": NaN, "hidden_size": 64`, "", "dim=64"},
+		{llama + "\"_name_or_path\": \"mod\xe8le\"", "", "dim=4096"},
+		{qwen + `"use_sliding_window": true, "max_window_layers": 1e30`, "", "windows=0,0,0"},
 		{llama + scaled, "", "rope=linear/500000 context=4096"},
 		{llama + scaled + `, "rope_scaling": {}`, "", "rope=linear/500000"},
 		{llama + `"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 1024}`, "", "rope=yarn/10000 context=4096"},
@@ -123,6 +126,17 @@ func TestFaultyConfigsAreRefusedWithTheReason(t *testing.T) {
 		`{"model_type": "mixtral", "num_local_experts": 1}`:            "only 1 experts",
 		`{"model_type": "gpt2", "n_embd": 100}`:                        "n_embd 100 is not a multiple of n_head 12",
 		`{"model_type": "qwen2", "layer_types": ["full_attention"]}`:   "layer_types has 1 entries",
+
+		llama(`"rope_theta": NaN`):                              `rope_theta is "NaN", but must be a number`,
+		llama(`"eos_token_id": [1, 4294967298]`):                "must be a token id",
+		llama(`"head_dim": 16777216, "num_attention_heads": 1`): "the head size 16777216 is past the limit",
+		llama(`"x": ` + strings.Repeat("[", 100)):               "nests deeper than the limit of 100",
+		llama("\n\"a\": 1,\n"):                                  "not valid JSON at line 3, column 1",
+		"{\x00}\x00":                                            "save the file as UTF-8",
+		"version https://git-lfs.github.com/spec/v1\n":          "git lfs pull",
+
+		`{"model_type": "qwen3_moe", "num_experts": 4096, "num_hidden_layers": 1024}`: "past the limit of 131072 in all",
+		`{"model_type": "mixtral", "intermediate_size": 16777216}`:                    "8 experts times",
 
 		llama(`"rope_parameters": {"sliding_attention": {}}`):                "one rope for all layers",
 		`{"model_type": "gemma2"}`:                                           "lacks the architecture gemma2",

@@ -22,15 +22,23 @@ type Experts struct {
 // In reports whether a layer has experts. e may be nil.
 func (e *Experts) In(layer int) bool { return e != nil && e.Layers[layer] }
 
-const maxExperts = 4096
+const (
+	maxExperts    = 4096 // in a layer
+	maxAllExperts = 1 << 17
+)
 
 // readExperts leaves c without any if no layer is sparse.
 func (c *Config) readExperts(s settings, defaults Experts, sparse func(layer int) bool) {
 	e := &defaults
 	e.Count, e.Top = s.size("num_experts", e.Count), s.size("num_experts_per_tok", e.Top)
-	if e.Count > maxExperts {
+	switch {
+	case e.Count > maxExperts:
 		s.fail("%d experts are past the limit of %d", e.Count, maxExperts)
-	} else if e.Top > e.Count {
+	case e.Count*len(c.Layers) > maxAllExperts:
+		s.fail("%d experts in each of %d layers are past the limit of %d in all", e.Count, len(c.Layers), maxAllExperts)
+	case e.Count*e.FFNDim > maxSize:
+		s.fail("%d experts times their intermediate size %d is past the limit of %d", e.Count, e.FFNDim, maxSize)
+	case e.Top > e.Count:
 		s.fail("num_experts_per_tok is %d, but there are only %d experts", e.Top, e.Count)
 	}
 	for i := range c.Layers {

@@ -9,8 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"tacho/engine/checkpoint/internal/hub"
+	"tacho/internal/modelfile"
 )
 
 // HubOptions say how a hub id is fetched.
@@ -26,7 +28,8 @@ type Folder struct {
 	repo *hub.Repo // nil for a directory
 }
 
-var standardFile = regexp.MustCompile(`^((config|tokenizer|tokenizer_config)\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)$`)
+var standardFile = regexp.MustCompile(`^((config|generation_config|hf_quant_config|tokenizer|tokenizer_config|special_tokens_map)\.json|` +
+	`chat_template\.jinja|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)$`)
 
 // OpenFolder takes the path of a directory or of one of its standard files, or
 // else a hub id. It does not use the network.
@@ -35,6 +38,8 @@ func OpenFolder(name string, o HubOptions) (*Folder, error) {
 	switch {
 	case err == nil && o.Revision != "":
 		return nil, fmt.Errorf("%s is a local path, which has no revision %q; drop --revision", name, o.Revision)
+	case err == nil && isCacheEntry(name):
+		return nil, fmt.Errorf("%s is the hub cache's folder for all revisions of a model; give the hub id, or a folder in its snapshots", name)
 	case err == nil && stat.IsDir():
 		return &Folder{name: name}, nil
 	case err == nil && standardFile.MatchString(filepath.Base(name)):
@@ -50,6 +55,11 @@ func OpenFolder(name string, o HubOptions) (*Folder, error) {
 	return &Folder{name, repo}, err
 }
 
+func isCacheEntry(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "snapshots"))
+	return err == nil && strings.HasPrefix(filepath.Base(dir), "models--")
+}
+
 func (f *Folder) String() string { return f.name }
 
 // Fetch returns the path of one of the files, after downloading it if need be.
@@ -59,8 +69,7 @@ func (f *Folder) Fetch(ctx context.Context, file string) (string, error) {
 		return f.repo.Fetch(ctx, file)
 	}
 	path := filepath.Join(f.name, file)
-	_, err := os.Stat(path)
-	return path, err
+	return path, modelfile.Check(path)
 }
 
 // Find is [Folder.Fetch] for a file that may be absent, whose path is then

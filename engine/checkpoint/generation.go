@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // Sampling is how a model's makers would have it sampled. A zero TopK cuts nothing.
@@ -13,15 +14,10 @@ type Sampling struct {
 
 // Sampling returns that of generation_config.json. What it leaves out changes nothing of the model's distribution.
 func (c *Checkpoint) Sampling(ctx context.Context) (Sampling, error) {
-	var generation map[string]any
-	var path string
-	if !c.builtIn {
-		var err error
-		if generation, path, err = c.readJSON(ctx, "generation_config.json"); err != nil {
-			return Sampling{}, err
-		}
+	s, path, err := c.readGeneration(ctx)
+	if err != nil {
+		return Sampling{}, err
 	}
-	s := newSettings(generation)
 	within := func(key string, fallback, least, most float64) float64 {
 		v := s.number(key, fallback)
 		if v < least || v > most {
@@ -39,5 +35,25 @@ func (c *Checkpoint) Sampling(ctx context.Context) (Sampling, error) {
 	return sampling, nil
 }
 
-// Class returns the name of the model's class in transformers, such as LlamaForCausalLM.
-func (c Config) Class() string { return architectures[c.Architecture].class }
+// StopTokens returns the ids that end a generation: those of config.json and
+// of generation_config.json.
+func (c *Checkpoint) StopTokens(ctx context.Context) ([]int32, error) {
+	s, path, err := c.readGeneration(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := slices.Concat(c.Config.EOS, s.tokens("eos_token_id"))
+	if *s.err != nil {
+		return nil, fmt.Errorf("%s: %w", path, *s.err)
+	}
+	return stop, nil
+}
+
+// readGeneration returns empty settings for a model without generation_config.json.
+func (c *Checkpoint) readGeneration(ctx context.Context) (s settings, path string, err error) {
+	var object map[string]any
+	if !c.builtIn {
+		object, path, err = c.readJSON(ctx, "generation_config.json")
+	}
+	return newSettings(object), path, err
+}

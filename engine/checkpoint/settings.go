@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
+
+	"tacho/internal/pyjson"
 )
 
 // maxSize bounds every size in a config, so that products of sizes cannot overflow.
@@ -26,8 +26,8 @@ func newSettings(values map[string]any) settings {
 
 func parseObject(text []byte) (map[string]any, error) {
 	var value any
-	if err := json.Unmarshal(text, &value); err != nil {
-		return nil, fmt.Errorf("is not valid JSON: %w", err)
+	if err := pyjson.Unmarshal(text, &value); err != nil {
+		return nil, err
 	}
 	object, ok := value.(map[string]any)
 	if !ok {
@@ -127,61 +127,12 @@ func list[T any](s settings, key, want string) (all []T) {
 }
 
 func (s settings) tokens(key string) (ids []int32) {
-	for _, id := range list[float64](s, key, "a token id or a list of them") {
+	const want = "a token id or a list of them"
+	for _, id := range list[float64](s, key, want) {
+		if float64(int32(id)) != id {
+			s.reject(key, want)
+		}
 		ids = append(ids, int32(id))
 	}
 	return ids
-}
-
-// synonyms maps other spellings of a key to the one that this package reads.
-var synonyms = map[string]string{
-	"dtype":  "torch_dtype",
-	"n_embd": "hidden_size", "n_inner": "intermediate_size", "n_layer": "num_hidden_layers",
-	"n_head": "num_attention_heads", "n_positions": "max_position_embeddings",
-	"num_local_experts": "num_experts",
-}
-
-func isEmpty(v any) bool {
-	object, ok := v.(map[string]any)
-	return v == nil || ok && len(object) == 0
-}
-
-// localScaling is the key under which splitRopes puts what has none in transformers 4.
-const localScaling = "rope_parameters.sliding_attention"
-
-// splitRopes takes apart rope_parameters if it is by layer type, and leaves there those of the full layers.
-func splitRopes(config map[string]any) {
-	byType, _ := config["rope_parameters"].(map[string]any)
-	if local := byType["sliding_attention"]; local != nil {
-		config[localScaling], config["rope_parameters"] = local, nil
-		if rope, ok := local.(map[string]any); ok && rope["rope_theta"] != nil {
-			config["rope_local_base_freq"] = rope["rope_theta"]
-		}
-	}
-	if full := byType["full_attention"]; full != nil {
-		config["rope_parameters"] = full
-	}
-}
-
-// respell returns a config with one spelling for each setting, so that an
-// override in either spelling replaces a value in the other.
-func respell(config map[string]any) map[string]any {
-	config = maps.Clone(config)
-	for _, other := range slices.Sorted(maps.Keys(synonyms)) {
-		if v, ok := config[other]; ok && config[synonyms[other]] == nil {
-			config[synonyms[other]] = v
-		}
-		delete(config, other)
-	}
-	splitRopes(config)
-	if v, ok := config["rope_parameters"]; ok && isEmpty(config["rope_scaling"]) {
-		config["rope_scaling"] = v
-	}
-	for _, key := range []string{"rope_parameters", "rope_scaling"} {
-		if rope, ok := config[key].(map[string]any); ok && rope["rope_theta"] != nil {
-			config["rope_theta"] = rope["rope_theta"]
-		}
-	}
-	delete(config, "rope_parameters")
-	return config
 }
