@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"math"
+	"slices"
 )
 
 // Rope describes rotary position embeddings.
@@ -59,7 +60,12 @@ func (c *Config) readRope(s settings, scaling string, theta float64) {
 	default:
 		s.fail("tacho lacks the rope type %q; it has default, linear, llama3 and yarn", r.Type)
 	}
+	if !isFinite(float32(r.Scale)) || slices.ContainsFunc(r.Freqs, func(x float32) bool { return !isFinite(x) }) {
+		s.fail("rope_theta %g and its scaling give numbers that float32 cannot hold", theta)
+	}
 }
+
+func isFinite(x float32) bool { return math.Abs(float64(x)) <= math.MaxFloat32 }
 
 func (c *Config) stretchContext(to float64) { c.Context = max(c.Context, int(min(to, maxSize))) }
 

@@ -80,8 +80,8 @@ func (s settings) object(key string) settings {
 
 func (s settings) number(key string, fallback float64) float64 {
 	v := get(s, key, fallback, "a number")
-	if v < 0 {
-		s.reject(key, "a number that is not negative")
+	if v < 0 || v > math.MaxFloat32 {
+		s.reject(key, "a number that is not negative and fits float32")
 		return fallback
 	}
 	return v
@@ -89,7 +89,7 @@ func (s settings) number(key string, fallback float64) float64 {
 
 func (s settings) positive(key string, fallback float64) float64 {
 	v := s.number(key, fallback)
-	if v == 0 {
+	if v < math.SmallestNonzeroFloat32 {
 		s.reject(key, "a positive number")
 		return 1
 	}
