@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 	"unicode"
@@ -54,35 +55,37 @@ func (t *Tokenizer) addTokens(tokens []addedToken) map[string]int32 {
 	return ids
 }
 
-// A trie finds added tokens in text. The zero value finds none.
+// A trie finds added tokens in text. Its root is node 0. The zero value finds none.
 type trie struct {
-	token *addedToken // the one that ends here, if any
-	next  map[byte]*trie
+	next   map[edge]int32
+	tokens map[int32]*addedToken // by the node where each ends
 }
 
+type edge struct{ node, label int32 }
+
 func (t *trie) insert(token *addedToken) {
-	for _, b := range []byte(token.Content) {
-		if t.next == nil {
-			t.next = map[byte]*trie{}
-		}
-		if t.next[b] == nil {
-			t.next[b] = new(trie)
-		}
-		t = t.next[b]
+	if t.next == nil {
+		t.next, t.tokens = map[edge]int32{}, map[int32]*addedToken{}
 	}
-	t.token = token
+	var node int32
+	for _, b := range []byte(token.Content) {
+		e := edge{node, int32(b)}
+		if node = t.next[e]; node == 0 {
+			node = int32(len(t.next)) + 1
+			t.next[e] = node
+		}
+	}
+	t.tokens[node] = token
 }
 
 // longest returns the longest token that text starts with, or nil.
-func (t *trie) longest(text string) *addedToken {
-	var token *addedToken
+func (t *trie) longest(text string) (token *addedToken) {
+	var node int32
 	for i := range len(text) {
-		if t = t.next[text[i]]; t == nil {
+		if node = t.next[edge{node, int32(text[i])}]; node == 0 {
 			break
 		}
-		if t.token != nil {
-			token = t.token
-		}
+		token = cmp.Or(t.tokens[node], token)
 	}
 	return token
 }

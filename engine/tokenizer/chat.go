@@ -12,6 +12,10 @@ import (
 	"strconv"
 
 	"github.com/ardanlabs/jinja"
+
+	"tacho/engine/textfile"
+	"tacho/engine/tokenizer/internal/template"
+	"tacho/internal/modelfile"
 )
 
 // A Message is one turn of a chat.
@@ -38,19 +42,22 @@ func (t *Tokenizer) RenderChat(messages []Message) (string, error) {
 // WithChatTemplate returns a tokenizer like t whose chat template is the Jinja
 // file at path.
 func (t *Tokenizer) WithChatTemplate(path string) (*Tokenizer, error) {
-	source, err := readText(path)
+	source, err := textfile.Read(path, maxFileSize) // unlike a model's file, it may be a pipe
+	if err == nil {
+		err = modelfile.CheckText(path, source)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if len(bytes.TrimSpace(source)) == 0 {
 		return nil, fmt.Errorf("the chat template in %s is empty", path)
 	}
-	template, err := compileJinja(string(source))
+	compiled, err := template.Compile(string(source))
 	if err != nil {
 		return nil, fmt.Errorf("the chat template in %s does not compile: %w", path, err)
 	}
 	other := *t
-	other.chat = chatTemplate{path: path, template: template, specialTokens: t.chat.specialTokens, variables: t.chat.variables}
+	other.chat = chatTemplate{path: path, template: compiled, specialTokens: t.chat.specialTokens, variables: t.chat.variables}
 	return &other, nil
 }
 
@@ -96,7 +103,7 @@ func jinjaScalar(text json.RawMessage) (_ jinja.Value, ok bool) {
 // A chatTemplate is a model's template, or the reason why it has none.
 type chatTemplate struct {
 	path          string
-	template      *jinja.Template
+	template      *template.Template
 	specialTokens map[string]string
 	variables     map[string]jinja.Value
 	err           error
@@ -108,7 +115,7 @@ func newChatTemplate(dir string, config config) chatTemplate {
 	if source, c.path, c.err = findTemplate(dir, config); c.err != nil {
 		return c
 	}
-	if c.template, c.err = compileJinja(source); c.err != nil {
+	if c.template, c.err = template.Compile(source); c.err != nil {
 		c.err = fmt.Errorf("the chat template in %s does not compile: %w; put a working one in %s", c.path, c.err, templateFile)
 	}
 	return c
@@ -117,18 +124,18 @@ func newChatTemplate(dir string, config config) chatTemplate {
 // findTemplate prefers the template's own file to the config.
 func findTemplate(dir string, config config) (source, path string, err error) {
 	path = filepath.Join(dir, templateFile)
-	if text, err := readText(path); !errors.Is(err, fs.ErrNotExist) {
+	if text, err := modelfile.ReadText(path, maxFileSize); !errors.Is(err, fs.ErrNotExist) {
 		return string(text), path, err
 	}
 
 	path = filepath.Join(dir, configFile)
-	switch template := config.chatTemplate.(type) {
+	switch given := config.chatTemplate.(type) {
 	case nil:
 		return "", "", fmt.Errorf("%s has no chat template; use a chat model, give a plain prompt, or add a %s", dir, templateFile)
 	case string:
-		return template, path, nil
+		return given, path, nil
 	case []any:
-		for _, entry := range template {
+		for _, entry := range given {
 			named, _ := entry.(map[string]any)
 			if source, ok := named["template"].(string); ok && named["name"] == "default" {
 				return source, path, nil
@@ -151,7 +158,7 @@ func (c *chatTemplate) render(messages []Message) (string, error) {
 		vars[role] = jinja.NewString(token)
 	}
 	maps.Copy(vars, c.variables)
-	text, err := renderJinja(c.template, vars)
+	text, err := c.template.Render(vars)
 	if err != nil {
 		return "", fmt.Errorf("the chat template in %s failed on these messages: %w", c.path, err)
 	}

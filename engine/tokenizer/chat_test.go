@@ -111,7 +111,9 @@ func TestBrokenTemplateFailsOnlyChat(t *testing.T) {
 		"unclosed tag":      {config, `{"chat_template": "{{ a"}`, config + " does not compile"},
 		"unclosed block":    {template, `{% for m in messages %}`, template + " does not compile"},
 		"unknown filter":    {template, `{{ messages | nope }}`, "nope"},
-		"library panics":    {template, `{{ 'a' * 4611686018427387904 * 4 }}`, "failed on these messages"},
+		"library panics":    {template, `{{ 'a' * -1 }}`, "failed on these messages"},
+		"huge text":         {template, `{{ 'a' * 1000000000000 }}`, "more text than the limit of 16 MiB"},
+		"Latin-1":           {template, "\n\xa7", "line 2 of"},
 		"endless recursion": {template, `{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}`, "macros nest"},
 		"LFS pointer":       {template, lfsPointer, "git lfs pull"},
 	} {

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"path/filepath"
 	"strings"
+
+	"tacho/internal/modelfile"
 )
 
 // A config is what transformers keeps beside tokenizer.json.
@@ -17,8 +19,8 @@ type config struct {
 func readConfig(dir string) (config, error) {
 	var settings, legacy map[string]any
 	for _, err := range []error{
-		readJSON(filepath.Join(dir, configFile), &settings),
-		readJSON(filepath.Join(dir, specialTokensFile), &legacy),
+		modelfile.ReadJSON(filepath.Join(dir, configFile), maxFileSize, &settings),
+		modelfile.ReadJSON(filepath.Join(dir, specialTokensFile), maxFileSize, &legacy),
 	} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return config{}, err

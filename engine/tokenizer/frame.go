@@ -31,7 +31,9 @@ func newFrame(root *stage) (frame, error) {
 			if !ok {
 				return frame{}, damaged("the post-processor does not define its token %q", item.SpecialToken.ID)
 			}
-			*side = append(*side, token.IDs...)
+			if *side = append(*side, token.IDs...); len(*side) > maxFrameTokens {
+				return frame{}, pastLimit("the number of tokens that the post-processor adds", maxFrameTokens)
+			}
 		default:
 			return frame{}, damaged("the post-processor's template holds something other than $A and special tokens")
 		}

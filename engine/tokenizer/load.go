@@ -1,15 +1,13 @@
 package tokenizer
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"tacho/engine/textfile"
+	"tacho/internal/modelfile"
 )
 
 const (
@@ -37,7 +35,7 @@ func Load(dir string) (*Tokenizer, error) {
 
 	path := filepath.Join(dir, tokenizerFile)
 	var spec spec
-	err := readJSON(path, &spec)
+	err := modelfile.ReadJSON(path, maxFileSize, &spec)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, explainMissing(dir)
@@ -60,7 +58,10 @@ func Load(dir string) (*Tokenizer, error) {
 // build assembles everything but the chat template.
 func build(spec *spec, specialTokens map[string]string) (*Tokenizer, error) {
 	t := &Tokenizer{special: map[int32]bool{}, roles: map[string]int32{}}
-	var err error
+	err := spec.checkLimits()
+	if err != nil {
+		return nil, err
+	}
 	if t.model, err = newBPE(&spec.Model); err != nil {
 		return nil, err
 	}
@@ -119,29 +120,6 @@ func explainMissing(dir string) error {
 		}
 	}
 	return fmt.Errorf("%s has no %s; copy it from the model's repository", dir, tokenizerFile)
-}
-
-func readText(path string) ([]byte, error) {
-	text, err := textfile.Read(path, maxFileSize)
-	if bytes.HasPrefix(text, []byte("version https://git-lfs.")) {
-		return nil, fmt.Errorf("%s is a Git LFS pointer, not the file itself; run \"git lfs pull\" in its folder", path)
-	}
-	return text, err
-}
-
-func readJSON(path string, v any) error {
-	text, err := readText(path)
-	if err != nil {
-		return err
-	}
-	err = json.Unmarshal(text, v)
-	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("%s: %w", path, damaged("not valid JSON at byte %d (%v)", e.Offset, e))
-	}
-	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s: %w", path, damaged("unexpected %s at byte %d", e.Value, e.Offset))
-	}
-	return err
 }
 
 // damaged reports a file that no tokenizer could use.

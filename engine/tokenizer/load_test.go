@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"tacho/engine/tokenizer"
@@ -35,10 +37,12 @@ func TestLoadExplainsBadFolders(t *testing.T) {
 		"SentencePiece":  {files{"tokenizer.model": ""}, []string{"has tokenizer.model but no tokenizer.json", "save_pretrained"}},
 		"vocab.json":     {files{"vocab.json": "{}"}, []string{"has vocab.json but no tokenizer.json"}},
 		"LFS pointer":    {files{"tokenizer.json": lfsPointer}, []string{"tokenizer.json is a Git LFS pointer", "git lfs pull"}},
-		"cut short":      {files{"tokenizer.json": sound[:20]}, []string{"tokenizer.json: not valid JSON at byte 20", "download"}},
-		"empty file":     {files{"tokenizer.json": ""}, []string{"tokenizer.json: not valid JSON"}},
-		"an array":       {files{"tokenizer.json": "[]"}, []string{"tokenizer.json: unexpected array"}},
-		"damaged config": {files{"tokenizer.json": sound, "tokenizer_config.json": "{"}, []string{"tokenizer_config.json: not valid JSON"}},
+		"cut short":      {files{"tokenizer.json": sound[:20]}, []string{"tokenizer.json is not valid JSON at line 1, column 20", "download"}},
+		"empty file":     {files{"tokenizer.json": ""}, []string{"tokenizer.json is not valid JSON"}},
+		"an array":       {files{"tokenizer.json": "[]"}, []string{"tokenizer.json has an unexpected array"}},
+		"deep":           {files{"tokenizer.json": strings.Repeat("[", 101)}, []string{"tokenizer.json nests deeper than the limit of 100"}},
+		"Latin-1":        {files{"tokenizer.json": sound, "tokenizer_config.json": "{\"eos_token\": \"\xa7\"}"}, []string{"line 1 of", "as UTF-8"}},
+		"damaged config": {files{"tokenizer.json": sound, "tokenizer_config.json": "{"}, []string{"tokenizer_config.json is not valid JSON"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := c.files.write(t)
@@ -47,7 +51,11 @@ func TestLoadExplainsBadFolders(t *testing.T) {
 		})
 	}
 
-	_, err := tokenizer.Load(filepath.Join(t.TempDir(), "absent"))
+	piped := t.TempDir()
+	must(t, syscall.Mkfifo(filepath.Join(piped, "tokenizer.json"), 0o666))
+	_, err := tokenizer.Load(piped)
+	wantError(t, err, "tokenizer.json is not a regular file")
+	_, err = tokenizer.Load(filepath.Join(t.TempDir(), "absent"))
 	wantError(t, err, "absent does not exist")
 	_, err = tokenizer.Load(llamaDir + "/tokenizer.json")
 	wantError(t, err, "is a file; give the folder")
@@ -58,6 +66,9 @@ func TestLoadRefusesByName(t *testing.T) {
 	const vocab = `"vocab": {"a": 0}, "merges": [], `
 	regex := func(expr string) string {
 		return minimal(fmt.Sprintf(`"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": %q}}`, expr))
+	}
+	normalizers := func(n int, stage string) string {
+		return minimal(`"normalizer": {"type": "Sequence", "normalizers": [` + strings.Repeat(stage+",", n) + `null]}`)
 	}
 	for _, c := range []struct{ want, file string }{
 		{`model "Unigram"`, model(`"vocab": [["a", 0.5]], "type": "Unigram"`)},
@@ -84,6 +95,13 @@ func TestLoadRefusesByName(t *testing.T) {
 		{`decoder "ByteFallback"`, minimal(`"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "ByteFallback"}]}`)},
 		{`decoder "Strip"`, minimal(`"decoder": {"type": "Sequence", "decoders": [{"type": "Fuse"}, {"type": "Strip", "stop": 1}]}`)},
 
+		{"number of stages is past the limit of 64", normalizers(65, `{"type": "NFC"}`)},
+		{"lengthen a text is past the limit", normalizers(13, `{"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}`)},
+		{"added token's length in bytes is past", minimal(`"added_tokens": [{"content": "` + strings.Repeat("a", 1025) + `"}]`)},
+		{"post-processor adds is past", minimal(`"post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "s"}}],
+			"special_tokens": {"s": {"ids": [0` + strings.Repeat(",0", 1024) + `]}}}`)},
+		{"exponential time", regex(`(\p{L}+ ?)+!`)},
+
 		{`expression "("`, regex(`(`)},
 		{`syntax "{1,3}+"`, regex(`\p{N}{1,3}+`)},
 		{`syntax "[a["`, regex(`[\[]|[a[b]]`)},
@@ -99,6 +117,8 @@ func TestLoadRefusesByName(t *testing.T) {
 func TestLoadAccepts(t *testing.T) {
 	for name, file := range map[string]string{
 		"byte-order mark":        "\uFEFF" + minimal(`"version": "1.0"`),
+		"Infinity":               minimal(`"truncation": {"max_length": Infinity}`),
+		"a repeated group":       minimal(`"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(?:a+(?: a+)*)+"}}`),
 		"truncation":             minimal(`"truncation": {"max_length": 1}`),
 		"padding":                minimal(`"padding": {"strategy": {"Fixed": 8}}`),
 		"no prefix, old wording": minimal(`"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": false}`),
@@ -126,7 +146,7 @@ func TestLoadSurvivesDamage(t *testing.T) {
 			data, err := json.Marshal(file)
 			must(t, err)
 			if tok, err := tokenizer.Load(files{"tokenizer.json": string(data)}.write(t)); err != nil {
-				wantError(t, err, "tokenizer.json: ")
+				wantError(t, err, "tokenizer.json")
 			} else {
 				tok.Decode(tok.Encode(" aa <s>é<n>"))
 			}

@@ -64,10 +64,13 @@ func regexPattern(expr string) (pattern, error) {
 	if err != nil {
 		return nil, unsupported("regular expression", expr, portable)
 	}
+	if backtracksEndlessly(re, expr) {
+		return nil, unsupported("regular expression", expr, "a pattern that does not take exponential time")
+	}
 
 	return func(text string) []span {
-		runes := make([]rune, 0, len(text))
-		offsets := make([]int, 0, len(text)+1)
+		n := utf8.RuneCountInString(text)
+		runes, offsets := make([]rune, 0, n), make([]int, 0, n+1)
 		for i, r := range text {
 			runes = append(runes, standIn(r))
 			offsets = append(offsets, i)

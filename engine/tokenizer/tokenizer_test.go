@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -100,7 +99,7 @@ func TestSpecial(t *testing.T) {
 	}
 }
 
-// Quadratic work on these would take many minutes.
+// Quadratic work on these would outlast the test. BenchmarkEncode has the times.
 func TestLongWords(t *testing.T) {
 	for name, unit := range map[string]string{
 		"gpt2":    "thecat",
@@ -112,11 +111,7 @@ func TestLongWords(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tok := load(t, filepath.Join(smallCorpus, name))
 			word := strings.Repeat(unit, 1<<20/len(unit))
-			start := time.Now()
 			got := strings.Join(stream(tok, nil, tok.Encode(word)), "")
-			if took := time.Since(start); took > time.Minute {
-				t.Errorf("took %v", took)
-			}
 			if !strings.HasSuffix(got, word) {
 				t.Errorf("%d bytes came back changed, as %d", len(word), len(got))
 			}
@@ -150,21 +145,21 @@ func stream(tok *tokenizer.Tokenizer, prompt, ids []int32) []string {
 	return append(chunks, s.Flush())
 }
 
-func load(t *testing.T, dir string) *tokenizer.Tokenizer {
+func load(t testing.TB, dir string) *tokenizer.Tokenizer {
 	t.Helper()
 	tok, err := tokenizer.Load(dir)
 	must(t, err)
 	return tok
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func read(t *testing.T, path string) string {
+func read(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	must(t, err)
@@ -175,7 +170,7 @@ func read(t *testing.T, path string) string {
 type files map[string]string
 
 // write returns a new folder that holds the files.
-func (f files) write(t *testing.T) string {
+func (f files) write(t testing.TB) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range f {
@@ -185,7 +180,7 @@ func (f files) write(t *testing.T) string {
 }
 
 // besideLlama returns a new folder that holds the files and a tokenizer.json.
-func (f files) besideLlama(t *testing.T) string {
+func (f files) besideLlama(t testing.TB) string {
 	t.Helper()
 	f["tokenizer.json"] = read(t, llamaDir+"/tokenizer.json")
 	return f.write(t)

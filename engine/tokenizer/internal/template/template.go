@@ -1,77 +1,62 @@
-package tokenizer
+// Package template renders Jinja as Python does, within limits on time and memory.
+//
+// Package jinja does the work, but can be neither stopped nor watched. So each
+// template is rewritten to report to a meter, which fails the rendering that
+// goes too far. The meter counts, and reads no clock: a template that passes
+// once always does. It catches faulty templates, and is no sandbox.
+//
+// A Template is safe for concurrent use.
+package template
 
 import (
 	"fmt"
-	"regexp"
+	"maps"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
 )
 
-// This file closes the gaps between package jinja and Python's Jinja.
+const maxSourceBytes = 256 << 10 // the longest real ones have 25 KB
 
-const (
-	jinjaCode     = `(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^'"])*?`
-	maxMacroDepth = 200
-)
+// A Template is compiled, and ready to render.
+type Template struct{ metered *jinja.Template }
 
-var (
-	jinjaTag    = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{` + jinjaCode + `\}\}|\{%` + jinjaCode + `%\}`)
-	macroTag    = regexp.MustCompile(`(?s)^(\{%-?\s*macro\s.*?)(-?%\})$`)
-	endMacroTag = regexp.MustCompile(`^(\{%-?)(\s*endmacro\s*-?%\})$`)
-)
-
-func compileJinja(source string) (_ *jinja.Template, err error) {
+// Compile checks and compiles source.
+func Compile(source string) (_ *Template, err error) {
 	defer recoverAs(&err)
+	if len(source) > maxSourceBytes {
+		return nil, fmt.Errorf("it is longer than the limit of %d KiB", maxSourceBytes>>10)
+	}
 	// Python reads every line ending as \n, and drops a final one.
 	source = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source)
 	source = strings.TrimSuffix(source, "\n")
-	return jinja.Compile(separateTags(trackMacros(source)))
-}
 
-// separateTags puts a space before each tag that follows no text, and a minus
-// in the tag to remove it again.
-//
-// Package jinja trims the nearest text even across other tags, so it would
-// lose the newline of "{% if a %}{{ b }}\n". Now the nearest text is the space.
-func separateTags(source string) string {
-	var out strings.Builder
-	done := 0
-	for _, at := range jinjaTag.FindAllStringIndex(source, -1) {
-		text, tag := source[done:at[0]], source[at[0]:at[1]]
-		if text == "" {
-			text, tag = " ", tag[:2]+"-"+strings.TrimPrefix(tag[2:], "-")
-		}
-		out.WriteString(text + tag)
-		done = at[1]
+	rewritten, err := meterTags(source)
+	if err != nil {
+		return nil, err
 	}
-	return out.String() + source[done:]
+	// Errors are to speak of the lines that the author wrote.
+	if _, err := jinja.Compile(separateTags(source)); err != nil {
+		return nil, err
+	}
+	metered, err := jinja.Compile(separateTags(rewritten))
+	return &Template{metered}, err
 }
 
-// trackMacros makes each macro report its entry and exit. Endless recursion
-// would otherwise overflow the stack, which no Go program survives.
-func trackMacros(source string) string {
-	return jinjaTag.ReplaceAllStringFunc(source, func(tag string) string {
-		tag = macroTag.ReplaceAllString(tag, "${1}%}{% set _nested = _nest(1) ${2}")
-		return endMacroTag.ReplaceAllString(tag, "${1} set _nested = _nest(-1) %}{%${2}")
-	})
+// Render returns the text of t for the variables.
+func (t *Template) Render(vars map[string]jinja.Value) (string, error) {
+	return t.render(vars, newMeter(vars))
 }
 
-// renderJinja renders template with vars, to which it adds its own.
-func renderJinja(template *jinja.Template, vars map[string]jinja.Value) (_ string, err error) {
+func (t *Template) render(vars map[string]jinja.Value, m *meter) (_ string, err error) {
 	defer recoverAs(&err)
-	var depth int64
-	vars["_nest"] = jinja.NewCallable("_nest", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		if depth += args[0].AsInt(); depth > maxMacroDepth {
-			return jinja.None(), fmt.Errorf("macros nest more than %d deep", maxMacroDepth)
-		}
-		return jinja.NewString(""), nil
-	})
-	return template.RenderValues(vars)
+	all := m.hooks()
+	maps.Copy(all, vars)
+	return t.metered.RenderValues(all)
 }
 
 // recoverAs turns a panic into an error. Package jinja panics on some faulty
-// templates.
+// templates, and the meter does since package jinja drops some errors.
 func recoverAs(err *error) {
 	if v := recover(); v != nil {
 		*err = fmt.Errorf("%v", v)

@@ -1,0 +1,104 @@
+package template
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+const (
+	blanks = " \t\n"
+	quoted = `'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"`
+	code   = `(?:` + quoted + `|.)*?`
+)
+
+var (
+	// An unclosed tag runs to the end, so that no text is searched twice.
+	tagPattern  = regexp.MustCompile(`(?s)\{#.*?(?:#\}|$)|\{\{` + code + `(?:\}\}|$)|\{%` + code + `(?:%\}|$)`)
+	tagParts    = regexp.MustCompile(`(?s)^(..-?)(.*?)(-?)(?:[}%#]\})?$`)
+	wordPattern = regexp.MustCompile(`(?s)` + quoted + `|\d+\.\d+(?:[eE][-+]?\d*)?|\w+|\*\*|//|[=!<>]=|\S`)
+)
+
+// split returns the tags of source and the texts around them, of which there is one more.
+func split(source string) (texts, tags []string) {
+	done := 0
+	for _, at := range tagPattern.FindAllStringIndex(source, -1) {
+		texts, tags = append(texts, source[done:at[0]]), append(tags, source[at[0]:at[1]])
+		done = at[1]
+	}
+	return append(texts, source[done:]), tags
+}
+
+// separateTags puts a space before each tag that follows no text, and a minus
+// in the tag to remove it again.
+//
+// Package jinja trims the nearest text even across other tags, so it would
+// lose the newline of "{% if a %}{{ b }}\n". Now the nearest text is the space.
+func separateTags(source string) string {
+	var out strings.Builder
+	texts, tags := split(source)
+	for i, tag := range tags {
+		text := texts[i]
+		if text == "" {
+			text, tag = " ", tag[:2]+"-"+strings.TrimPrefix(tag[2:], "-")
+		}
+		out.WriteString(text + tag)
+	}
+	return out.String() + texts[len(tags)]
+}
+
+// meterTags makes every tag report its values, and the length of the text that follows it.
+func meterTags(source string) (string, error) {
+	var out strings.Builder
+	texts, tags := split(source)
+	out.WriteString(texts[0])
+	raw, unreported := false, 0
+	for i, tag := range tags {
+		parts, text := tagParts.FindStringSubmatch(tag), texts[i+1]
+		open, body, trim := parts[1], parts[2], parts[3]
+		words := wordPattern.FindAllString(body, -1)
+		if open[1] == '%' && len(words) > 0 && (words[0] == "raw" || words[0] == "endraw") {
+			raw = words[0] == "raw"
+		}
+		written := text
+		if trim != "" {
+			written = strings.TrimLeft(written, blanks)
+		}
+		if i+1 < len(tags) && strings.HasPrefix(tags[i+1][2:], "-") {
+			written = strings.TrimRight(written, blanks)
+		}
+		if unreported += len(written); raw {
+			out.WriteString(tag + text)
+			unreported += len(tag)
+			continue
+		}
+		switch {
+		case open[1] == '#':
+			fmt.Fprintf(&out, "%s%s #}{%% set _ = _pass(%d) %s%%}", open, body, unreported, trim)
+		case nesting(words) > maxNesting:
+			return "", fmt.Errorf("its brackets nest deeper than the limit of %d", maxNesting)
+		case open[1] == '%':
+			fmt.Fprintf(&out, "%s %s %%}{%% set _ = _pass(%d) %s%%}", open, meterStatement(words), unreported, trim)
+		default:
+			fmt.Fprintf(&out, "%s (%s)|_write(%d) %s}}", open, cmp.Or(meterExpression(words), "none"), unreported, trim)
+		}
+		out.WriteString(text)
+		unreported = 0
+	}
+	return out.String(), nil
+}
+
+// nesting returns the depth of the deepest bracket.
+func nesting(words []string) (deepest int) {
+	depth := 0
+	for _, word := range words {
+		if isOpening(word) {
+			depth++
+		} else if isClosing(word) {
+			depth--
+		}
+		deepest = max(deepest, depth)
+	}
+	return deepest
+}
