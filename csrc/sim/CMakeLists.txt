@@ -2,7 +2,8 @@
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
-include_directories(${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/csrc/cuda)
+include_directories(${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/csrc/cuda
+                    ${PROJECT_SOURCE_DIR}/kernels/cuda/internal/nccl)
 include_directories(SYSTEM ${CUDA_INCLUDE})
 add_compile_options(-Wall -Wextra)
 # A Go process has no C++ runtime, and a preloaded ASan cannot throw through one that comes later.
@@ -50,6 +51,8 @@ wrap_kernels(variants HEADERS ${CUDA_HEADERS} SOURCES ${CUDA_VARIANTS})
 wrap_kernels(conformance_kernels HEADERS ptx.cuh ${conformance_dir}/conformance.h
              SOURCES ${conformance_dir}/conformance.cu)
 
+set(library_options -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map -Wl,-z,defs -Wl,-z,nodelete)
+
 # Adds the target `name`, which fills the folder of that name. The other arguments are compiler flags.
 function(add_simulator name)
   add_library(${name}-flags INTERFACE)
@@ -74,8 +77,7 @@ function(add_simulator name)
 
   foreach(library ${name}-cuda ${name}-cublasLt)
     set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${name})
-    target_link_options(${library} PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                        -Wl,-z,defs -Wl,-z,nodelete)
+    target_link_options(${library} PRIVATE ${library_options})
   endforeach()
 
   # tacho compiles users' files with these scripts.
@@ -91,6 +93,17 @@ endfunction()
 add_simulator(sim -O2)
 add_simulator(sim-asan -O1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
               -fno-omit-frame-pointer --param=asan-use-after-return=0)
+
+# The stand-in for NCCL. The sanitizers would see little in it, so only `sim` has it.
+file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.cc)
+add_library(sim-collectives OBJECT EXCLUDE_FROM_ALL ${nccl_sources})
+target_link_libraries(sim-collectives PUBLIC sim-flags)
+add_library(sim-nccl SHARED EXCLUDE_FROM_ALL)
+target_link_libraries(sim-nccl PRIVATE sim-collectives sim-cuda)
+set_target_properties(sim-nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 INSTALL_RPATH $ORIGIN
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+target_link_options(sim-nccl PRIVATE ${library_options})
+add_dependencies(sim sim-nccl)
 
 add_library(nvtx-recorder MODULE EXCLUDE_FROM_ALL nvtx/recorder.cc)
 set_target_properties(nvtx-recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim CXX_VISIBILITY_PRESET hidden)

@@ -21,6 +21,12 @@ func OpenGroup(_ context.Context, o Options, _ Topology) (kernels.Group, error) 
 	return nil, err
 }
 
+// Count returns [ErrUnavailable], since this build has no CUDA.
+func Count() (int, error) {
+	_, err := Open(Options{})
+	return 0, err
+}
+
 // NVTX returns nil, since this build has no CUDA.
 func NVTX() Ranges { return nil }
 

@@ -9,11 +9,13 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/cublaslt"
 	"tacho/kernels/cuda/internal/decl"
 	"tacho/kernels/cuda/internal/driver"
+	"tacho/kernels/cuda/internal/nccl"
 	"tacho/kernels/internal/host"
 )
 
@@ -27,6 +29,7 @@ const (
 
 type device struct {
 	Options
+	*warner
 	gpu    *driver.Context
 	info   kernels.Info
 	target decl.Target
@@ -46,31 +49,51 @@ type device struct {
 
 	checks  selfCheck
 	monitor monitor
-	warned  map[string]bool
 	chained bool  // the next kernel may overlap the last thing that was queued
 	fatal   error // after which nothing can run
+
+	group  *group // nil for a device alone
+	comm   *nccl.Comm
+	graphs map[*driver.Graph]bool // that hold collectives
+}
+
+// Count returns how many GPUs the driver sees.
+func Count() (int, error) {
+	n, err := driver.Count()
+	if errors.Is(err, driver.ErrNoGPU) {
+		return 0, fmt.Errorf("%w, since %w", ErrUnavailable, err)
+	}
+	return n, err
 }
 
 // Open returns a Device on one GPU.
 func Open(o Options) (kernels.Device, error) {
+	d, err := openDevice(o, newWarner(o.Warnings))
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func openDevice(o Options, w *warner) (*device, error) {
 	machine, err := host.Describe("cuda", o.Threads)
 	if err != nil {
 		return nil, err
 	}
-	gpu, err := driver.Open(o.GPU)
-	if errors.Is(err, driver.ErrNoGPU) {
-		return nil, fmt.Errorf("%w, since %w", ErrUnavailable, err)
-	} else if err != nil {
+	if _, err := Count(); err != nil {
 		return nil, err
 	}
-	o.Warnings = cmp.Or(o.Warnings, io.Discard)
+	gpu, err := driver.Open(o.GPU)
+	if err != nil {
+		return nil, err
+	}
 	d := &device{
 		Options: o, gpu: gpu, target: decl.Target{SMs: gpu.SMs, Arch: gpu.Arch, MaxSharedBytes: gpu.MaxSharedBytes},
 		info: kernels.Info{
 			Name: "cuda", Hardware: gpu.Name, Threads: machine.Threads, CacheBytes: int64(gpu.CacheBytes),
 			Graphs: !o.SyncOps, Simulated: strings.Contains(gpu.Name, "simulator"),
 		},
-		allocations: map[uint64]bool{}, warned: map[string]bool{},
+		allocations: map[uint64]bool{}, warner: w,
 	}
 	d.info.Overlap = !o.NoDependentLaunch && !o.SyncOps && gpu.Arch >= 90
 	if err = d.do(d.setUp); err == nil {
@@ -103,12 +126,16 @@ func (d *device) setUp() (err error) {
 	} else if d.libraryWorkspace, err = d.alloc(cublaslt.WorkspaceBytes); err != nil {
 		return err
 	}
-	d.info.Memory, err = d.gpu.FreeMemory()
+	free, err := d.gpu.FreeMemory()
+	d.setMemory(free)
+	return err
+}
+
+func (d *device) setMemory(bytes int64) {
 	// The activations of such a step take about 1 GB for an 8B model.
-	if d.info.PrefillRows = 8192; d.info.Memory < 35<<30 {
+	if d.info.Memory, d.info.PrefillRows = bytes, 8192; bytes < 35<<30 {
 		d.info.PrefillRows = 2048
 	}
-	return err
 }
 
 // do runs f with the GPU's context current, unless the device is past use.
@@ -121,11 +148,23 @@ func (d *device) do(f func() error) error {
 	return d.gpu.Do(f)
 }
 
-// warn says each thing once.
-func (d *device) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !d.warned[text] {
-		d.warned[text] = true
-		fmt.Fprintln(d.Warnings, "warning:", text)
+// A warner says each thing once, for all the ranks that share it.
+type warner struct {
+	mu     sync.Mutex
+	out    io.Writer
+	warned map[string]bool
+}
+
+func newWarner(out io.Writer) *warner {
+	return &warner{out: cmp.Or(out, io.Discard), warned: map[string]bool{}}
+}
+
+func (w *warner) warn(format string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if text := fmt.Sprintf(format, args...); !w.warned[text] {
+		w.warned[text] = true
+		fmt.Fprintln(w.out, "warning:", text)
 	}
 }
 
@@ -134,6 +173,13 @@ func (d *device) Info() kernels.Info { return d.info }
 func (d *device) Activation(t kernels.DType) kernels.DType { return t }
 
 func (d *device) Close() error {
+	if d.group != nil {
+		return d.group.close()
+	}
+	return d.release()
+}
+
+func (d *device) release() error {
 	if errors.Is(d.fatal, errClosed) {
 		return nil
 	}

@@ -42,6 +42,8 @@ type Ranges interface {
 type Topology struct {
 	Ranks   int // on all hosts together, each of which has as many
 	GPUStep int // from one rank's GPU to the next; zero for 1
+	// GPUs, if set, has the GPU of each of this host's ranks, in place of Options.GPU and GPUStep.
+	GPUs []int
 
 	Nodes   int           // how many hosts; zero for 1
 	Node    int           // this host's number among them

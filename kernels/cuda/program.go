@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/cublaslt"
@@ -24,6 +25,9 @@ type program struct {
 	scratchBytes int
 	graph        *driver.Graph
 	marks        []driver.Event // the start and end of the step; if timed, then those of its ops
+
+	collective bool // some op is
+	started    bool
 }
 
 // A call is one op's launches, and then any product.
@@ -44,6 +48,7 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	o.Graph = o.Graph && o.Observer == nil && !d.SyncOps
 	o.NoOverlap = o.NoOverlap || o.Timed
 	p := &program{dev: d, in: in, out: out, options: o}
+	p.collective = slices.ContainsFunc(ops, func(op kernels.Op) bool { return op.Def.Collective() })
 	if err := d.do(func() error { return p.compile(ops) }); err != nil {
 		_ = p.Close() // the first error is the one that tells
 		return nil, err
@@ -93,6 +98,9 @@ func (p *program) compile(ops []kernels.Op) (err error) {
 		if p.graph, err = d.gpu.Capture(p.launch); err != nil {
 			return fmt.Errorf("capture a CUDA graph: %w; --disable-cuda-graph does without", err)
 		}
+		if p.collective {
+			d.graphs[p.graph] = true
+		}
 	}
 	return nil
 }
@@ -128,7 +136,7 @@ func (p *program) launch() error {
 }
 
 // queue queues one op. A kernel may overlap the one before it only if it waits
-// for that, and neither is the library's.
+// for that, and neither is a library's.
 func (p *program) queue(c *call) (err error) {
 	d := p.dev
 	for i := range c.launches {
@@ -136,7 +144,14 @@ func (p *program) queue(c *call) (err error) {
 		err, d.chained = cmp.Or(err, d.gpu.Launch(&l.Launch, d.chained && l.awaits)), d.info.Overlap && !p.options.NoOverlap
 	}
 	if c.product != nil {
+		// Loading a kernel waits for the GPU inside the driver, and could keep another rank from the collective that it waits for.
+		if p.collective && !p.options.Graph && c.product.Fresh() {
+			err = cmp.Or(err, d.gpu.Synchronize())
+		}
 		err, d.chained = cmp.Or(err, c.product.Run(d.libraryWorkspace, p.scratch, d.gpu.Stream())), false
+	}
+	if c.op.Def.Collective() {
+		err, d.chained = d.queueCollective(c.op), false
 	}
 	if err == nil && !p.options.Graph {
 		c.count()
@@ -206,6 +221,16 @@ func (p *program) Start(in []byte) error {
 	if len(in) > p.in.Bytes() {
 		return fmt.Errorf("%v does not hold an input of %d bytes", p.in, len(in))
 	}
+	if !p.collective {
+		return p.start(in)
+	}
+	if err := p.enterStep(); err != nil {
+		return err
+	}
+	return p.dev.shareFailure(p.start(in))
+}
+
+func (p *program) start(in []byte) error {
 	d := p.dev
 	return d.do(func() error {
 		err := p.begin(in)
@@ -241,7 +266,9 @@ func (p *program) output() driver.Pinned { return p.pinned[p.in.Bytes():][:p.out
 
 func (p *program) Wait(out []byte) error {
 	err := p.dev.do(func() error { return p.dev.fault(p.dev.gpu.Synchronize()) })
-	copy(out, p.output())
+	if copy(out, p.output()); p.collective {
+		return p.dev.shareFailure(cmp.Or(err, p.dev.collectiveErr()))
+	}
 	return err
 }
 
@@ -251,6 +278,7 @@ func (p *program) Close() error {
 	return d.do(func() error {
 		err := d.gpu.Synchronize()
 		if p.graph != nil {
+			delete(d.graphs, p.graph)
 			err = cmp.Or(err, p.graph.Close())
 		}
 		err = cmp.Or(err, closeMarks(p.marks))

@@ -74,6 +74,10 @@ func quantization(op kernels.Op) kernels.DType {
 }
 
 func (d *device) plan(op kernels.Op, variant string) (p plan) {
+	if op.Def.Collective() {
+		p.Misfit = d.collectiveMisfit(op, variant)
+		return p
+	}
 	variants := d.variants[op.Def.Name]
 	i := slices.IndexFunc(variants, func(v *decl.Variant) bool { return v.Name == variant })
 	if at := d.fileOf(variant); at >= 0 && slices.Contains(d.files[at].Ops, op.Def.Name) {
@@ -94,6 +98,9 @@ func (d *device) plan(op kernels.Op, variant string) (p plan) {
 }
 
 func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
+	if op.Def.Collective() { // no self-check can drop it, so every node makes the same calls
+		return []kernels.Variant{{Name: collectives, Misfit: d.plan(op, collectives).Misfit}}
+	}
 	for _, v := range d.variants[op.Def.Name] {
 		p := d.plan(op, v.Name)
 		if p.Misfit == "" {

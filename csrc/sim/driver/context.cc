@@ -47,15 +47,31 @@ CUresult call_in_context(const char *name, const std::function<void(Context &)> 
     require_initialised();
     REQUIRE(current, INVALID_CONTEXT, "this thread has no current context");
     REQUIRE(current->context, CONTEXT_IS_DESTROYED, "the current context has been released");
-    if (current->fault) throw Error{current->fault, ""};
+    require_no_fault(*current->context);
     body(*current->context);
   });
 }
 
-void fail_for_good(const Context &context, const Error &fault) {
+void record_fault(const Context &context, const Error &fault) {
   if (!fault.reason.empty()) report(fault.reason);
   devices[context.device].fault = fault.code;
-  throw Error{fault.code, ""};
+}
+
+void require_no_fault(const Context &context) {
+  if (CUresult fault = devices[context.device].fault) throw Error{fault, ""};
+}
+
+std::vector<Context *> healthy_contexts() {
+  std::vector<Context *> all;
+  for (Device &device : devices)
+    if (device.context && !device.fault) all.push_back(device.context.get());
+  return all;
+}
+
+void let_others_call(std::chrono::microseconds time) {
+  mutex.unlock();
+  std::this_thread::sleep_for(time);
+  mutex.lock();
 }
 
 void require_initialised() { REQUIRE(!devices.empty(), NOT_INITIALIZED, "cuInit has not succeeded"); }

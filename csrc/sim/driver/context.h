@@ -31,8 +31,15 @@ CUresult call(const char *name, const std::function<void()> &body);
 // The same, for a call that needs a current context in which nothing has faulted.
 CUresult call_in_context(const char *name, const std::function<void(Context &)> &body);
 
-// Reports a fault, and fails this call and every later one in the context.
-[[noreturn]] void fail_for_good(const Context &context, const Error &fault);
+// Reports a fault, which fails every later call in the context.
+void record_fault(const Context &context, const Error &fault);
+void require_no_fault(const Context &context);
+
+// Those of all devices in which nothing has faulted.
+std::vector<Context *> healthy_contexts();
+
+// Lets go of the driver's lock for a while.
+void let_others_call(std::chrono::microseconds time);
 
 // While the profiler is on, logs the launch of a kernel or, given no name, of a graph.
 void log_launch(const Context &context, const Stream &stream, const char *kernel = nullptr);

@@ -1,5 +1,8 @@
 // Runs the work that streams have queued.
+#include <algorithm>
+
 #include "driver/context.h"
+#include "heap.h"
 #include "settings.h"
 #include "simt/grid.h"
 
@@ -53,39 +56,75 @@ void run_launches(Stream &stream) {
   }
 }
 
-void run_next(Context &context, Stream &stream) {
+// Returns false if it must wait for another device.
+bool run_task(const Task &task) {
+  for (uintptr_t address : task.addresses)
+    REQUIRE(heap().find(address), ILLEGAL_ADDRESS, "queued work uses %#lx, which has been freed", address);
+  bool skipped = is_skipped(task.name);
+  if (!skipped && task.ready && !task.ready()) return false;
+  inject_fault(task.name);
+  if (!skipped) task.run();
+  return true;
+}
+
+// Runs the work at the head of the queue, or some that it waits for. Returns whether anything could run.
+bool run_next(Stream &stream) {
+  stream.polled = false;
   const Work &work = stream.queue.front();
-  if (std::holds_alternative<Launch>(work)) return run_launches(stream);
+  if (std::holds_alternative<Launch>(work)) return run_launches(stream), true;
   if (auto *task = std::get_if<Task>(&work)) {
-    inject_fault(task->name);
-    if (!is_skipped(task->name)) task->run();
+    if (!run_task(*task)) return false;
   } else if (auto *record = std::get_if<Record>(&work)) {
     record->event->time = std::chrono::steady_clock::now();
-  } else {
-    advance(context, std::get<Mark>(work));
+  } else if (const Mark &mark = std::get<Mark>(work); !reached(mark)) {
+    return run_next(*mark.stream.lock());
   }
   retire(stream);
+  return true;
+}
+
+bool run_next(const Context &context, Stream &stream) {
+  try {
+    return run_next(stream);
+  } catch (const Error &fault) {
+    record_fault(context, fault);
+    return true;
+  }
+}
+
+bool meets_other_devices(const Work &work) {
+  auto *task = std::get_if<Task>(&work);
+  return task && task->ready;
+}
+
+// Brings the process's other devices nearer to their collectives, for which no thread need be waiting.
+bool run_other_devices(const Context &own) {
+  for (Context *context : healthy_contexts())
+    for (const auto &[handle, stream] : context->streams)
+      if (context != &own && std::any_of(stream->queue.begin(), stream->queue.end(), meets_other_devices) &&
+          run_next(*context, *stream))
+        return true;
+  return false;
 }
 
 }  // namespace
 
 void advance(Context &context, const Mark &mark) {
+  using namespace std::chrono_literals;
   std::shared_ptr<Stream> stream = mark.stream.lock();
-  try {
-    while (!reached(mark)) {
-      stream->polled = false;
-      run_next(context, *stream);
-    }
-  } catch (const Error &fault) {
-    fail_for_good(context, fault);
+  for (auto pause = 20us; !reached(mark); require_no_fault(context)) {
+    if (run_next(context, *stream) || run_other_devices(context))
+      pause = 20us;
+    else
+      let_others_call(pause = std::min(2 * pause, 1000us));
   }
 }
 
 // The newest stream goes first, as the likeliest to need what an older one makes.
 void advance_all(Context &context) {
-  for (auto next = context.streams.end(); next != context.streams.begin();)
-    advance(context, (--next)->second->end());
-  advance(context, context.default_stream->end());
+  std::vector<Mark> ends{context.default_stream->end()};
+  for (const auto &[handle, stream] : context.streams) ends.push_back(stream->end());
+  for (; !ends.empty(); ends.pop_back()) advance(context, ends.back());
 }
 
 }  // namespace sim

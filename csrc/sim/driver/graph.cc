@@ -14,6 +14,15 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+  return call_in_context(__func__, [&](Context &context) {
+    const std::optional<Capture> &capture = stream_of(context, handle).capture;
+    pointee(status) = !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
+                      : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
   return call_in_context(__func__, [&](Context &context) {
     Stream &stream = stream_of(context, handle);

@@ -1,6 +1,9 @@
 // Checks a launch and queues it.
+#include <cstring>
+
 #include "driver/context.h"
 #include "driver/module.h"
+#include "heap.h"
 #include "settings.h"
 
 using namespace sim;
@@ -24,6 +27,18 @@ void check_shape(const Launch &launch, const Function &function) {
   REQUIRE(launch.shared_bytes <= static_cast<size_t>(function.max_shared_bytes), INVALID_VALUE,
           "kernel %s: %zu bytes of shared memory exceed its limit of %d, which cuFuncSetAttribute raises",
           name, launch.shared_bytes, function.max_shared_bytes);
+}
+
+// All devices' memory is one address space here, so the most that can be checked is what a kernel is given.
+void refuse_foreign_memory(const Launch &launch, int device) {
+  for (size_t at = 0; at + sizeof(uintptr_t) <= launch.parameter.size(); at += sizeof(uintptr_t)) {
+    uintptr_t word;
+    memcpy(&word, &launch.parameter[at], sizeof word);
+    const Allocation *allocation = heap().find(word);
+    REQUIRE(!allocation || allocation->pinned || allocation->device == device, INVALID_VALUE,
+            "kernel %s on device %d is given %#lx, which is memory of device %d", launch.kernel->name, device,
+            word, allocation->device);
+  }
 }
 
 bool is_dependent(const CUlaunchConfig &config) {
@@ -55,6 +70,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void 
                   is_dependent(c),
                   {parameter, parameter + function.kernel.parameter_bytes}};
     check_shape(launch, function);
+    if (settings().devices > 1) refuse_foreign_memory(launch, context.device);
     submit(context, stream, std::move(launch));
     log_launch(context, stream, function.kernel.name);
   });

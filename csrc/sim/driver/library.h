@@ -21,6 +21,11 @@ struct LibraryKernel {
   size_t parameter_bytes;
   const Range *ranges;  // the device memory that it touches
   size_t range_count;
+
+  // For a kernel that waits for other devices: it is asked before `run`, until it says yes.
+  bool (*ready)(const void *parameter) = nullptr;
+  // Told when a launch that succeeded is in no queue and no graph any more.
+  void (*forget)(const void *parameter) = nullptr;
 };
 
 }  // namespace sim

@@ -68,12 +68,7 @@ void require_device_range(const Context &context, Range range) {
 }
 
 void submit_task(Context &context, Stream &stream, std::vector<Range> ranges, Task task) {
-  task.run = [ranges = std::move(ranges), run = std::move(task.run)] {
-    for (Range range : ranges)
-      REQUIRE(heap().find(range.start), ILLEGAL_ADDRESS, "queued work uses %#lx, which has been freed",
-              range.start);
-    run();
-  };
+  for (Range range : ranges) task.addresses.push_back(range.start);
   submit(context, stream, std::move(task));
 }
 

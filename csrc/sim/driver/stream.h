@@ -37,6 +37,8 @@ struct Event {
 struct Task {
   std::function<void()> run;
   std::string name = "";
+  std::function<bool()> ready = nullptr;  // for one that waits for other devices: asked until it says yes
+  std::vector<uintptr_t> addresses = {};  // of the heap, which it touches
 };
 
 struct Record {
@@ -72,7 +74,7 @@ void submit(Context &context, Stream &stream, Work work);
 
 bool reached(const Mark &mark);
 
-// Runs the least work that reaches the mark.
+// Runs the least work that reaches the mark. While that waits for another device, other calls go on.
 void advance(Context &context, const Mark &mark);
 void advance_all(Context &context);
 

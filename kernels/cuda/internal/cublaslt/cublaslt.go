@@ -49,6 +49,7 @@ func check(status C.cublasStatus_t) error {
 type Library struct {
 	handle   C.cublasLtHandle_t
 	products map[C.Problem]*C.Product // all layers share theirs
+	used     map[*C.Product]bool
 }
 
 // Open loads the library, or says why it cannot.
@@ -60,7 +61,7 @@ func Open() (*Library, error) {
 	if err := check(C.tacho_lt_create(&handle)); err != nil {
 		return nil, err
 	}
-	return &Library{handle, map[C.Problem]*C.Product{}}, nil
+	return &Library{handle, map[C.Problem]*C.Product{}, map[*C.Product]bool{}}, nil
 }
 
 // Version returns the version of the library that was loaded.
@@ -135,6 +136,9 @@ func (l *Library) Plan(op kernels.Op, fp8Inputs bool) (*Product, error) {
 	return p, nil
 }
 
+// Fresh reports whether no product of p's shapes has run, so that [Product.Run] may have to load a kernel.
+func (p *Product) Fresh() bool { return !p.library.used[p.product] }
+
 // Run queues the product on a CUstream.
 func (p *Product) Run(workspace, scratch uint64, stream unsafe.Pointer) error {
 	at := C.Addresses{w: C.uint64_t(p.w.Addr), x: C.uint64_t(p.x.Addr), y: C.uint64_t(p.y.Addr), bias: C.uint64_t(p.bias.Addr)}
@@ -145,5 +149,6 @@ func (p *Product) Run(workspace, scratch uint64, stream unsafe.Pointer) error {
 	} else if p.ScratchBytes > 0 {
 		at.w = C.uint64_t(scratch)
 	}
+	p.library.used[p.product] = true
 	return check(C.tacho_lt_run(p.library.handle, p.product, at, C.uint64_t(workspace), WorkspaceBytes, stream))
 }

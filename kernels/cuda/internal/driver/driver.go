@@ -3,7 +3,7 @@
 // Package driver is the CUDA driver API, as far as tacho uses it: through
 // gorgonia.org/cu, and through cgo for what that lacks.
 //
-// A Context has one stream. All calls but [Open] must be made inside
+// A Context has one stream. All calls but [Count] and [Open] must be made inside
 // [Context.Do], and a Context is not safe for concurrent use.
 package driver
 
@@ -114,13 +114,19 @@ type Context struct {
 	capturing bool
 }
 
+// Count returns how many devices there are.
+func Count() (int, error) {
+	if err := load(); err != nil {
+		return 0, err
+	}
+	count, err := cu.NumDevices()
+	return count, translate(err)
+}
+
 // Open returns a Context on the device with that number.
 func Open(index int) (*Context, error) {
-	if err := load(); err != nil {
-		return nil, err
-	}
-	if count, err := cu.NumDevices(); err != nil || index < 0 || index >= count {
-		return nil, cmp.Or(translate(err), fmt.Errorf("there is no GPU %d: the driver sees %d, numbered from 0; change --base-gpu-id", index, count))
+	if count, err := Count(); err != nil || index < 0 || index >= count {
+		return nil, cmp.Or(err, fmt.Errorf("there is no GPU %d: the driver sees %d, numbered from 0; change --base-gpu-id", index, count))
 	}
 	c := &Context{}
 	var err error
