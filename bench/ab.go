@@ -110,10 +110,10 @@ func (s *Sweep) compare(ctx context.Context, sides pair, c batch) (rows []namedC
 	var prefillOps, decodeOps [][2][]trace.Step
 	for i, round := range whole {
 		a, b := byOp[i][0], byOp[i][1]
-		prefills, prefillOps = append(prefills, [2]float64{round[0].prefill, round[1].prefill}), append(prefillOps, [2][]trace.Step{a.chunks, b.chunks})
+		prefills, prefillOps = append(prefills, [2]float64{round[0].prefill, round[1].prefill}), append(prefillOps, [2][]trace.Step{trace.OfRank(a.chunks, 0), trace.OfRank(b.chunks, 0)})
 		for j := range a.decodes {
 			decodes = append(decodes, [2]float64{round[0].decode[j], round[1].decode[j]})
-			decodeOps = append(decodeOps, [2][]trace.Step{a.decodes[j : j+1], b.decodes[j : j+1]})
+			decodeOps = append(decodeOps, [2][]trace.Step{a.decodes[j][:1], b.decodes[j][:1]})
 		}
 	}
 	if !c.synthetic {

@@ -16,8 +16,8 @@ type pass struct {
 	e    *engine.Engine
 	last *scheduler.Seq
 	sample
-	keep            bool         // each step's trace, in:
-	chunks, decodes []trace.Step // those of the prefill, and the others
+	keep            bool           // each step's trace, in:
+	chunks, decodes [][]trace.Step // those of the prefill, and the others, each rank by rank
 }
 
 func begin(e *engine.Engine, requests []engine.Request) (p *pass, err error) {
@@ -56,7 +56,7 @@ func (p *pass) step(ctx context.Context) error {
 		p.decode, p.onDevice.decode = append(p.decode, elapsed), append(p.onDevice.decode, onDevice)
 	}
 	if p.keep {
-		*traces = append(*traces, p.e.LastTrace())
+		*traces = append(*traces, p.e.LastTraces())
 	}
 	return err
 }

@@ -21,6 +21,7 @@ type Profiling struct {
 	// With either of these, each stage gets a trace file and a roofline.
 	HostWork, DeviceWork bool
 	Shapes               bool
+	Merge                bool   // the ranks' traces are written as one too
 	Prefix               string // of the files' paths
 
 	// Ranges, if set, marks the stages for a profiler outside the process; with
@@ -31,15 +32,15 @@ type Profiling struct {
 
 func (p Profiling) traces() bool { return p.HostWork || p.DeviceWork }
 
-func (p Profiling) path(b batch, stage string) string {
-	return fmt.Sprintf("%s_%s_%s.trace.json.gz", p.Prefix, b.name(), stage)
+func (p Profiling) path(b batch, stage, suffix string) string {
+	return fmt.Sprintf("%s_%s_%s%s.trace.json.gz", p.Prefix, b.name(), stage, suffix)
 }
 
 func (p Profiling) check(b batch) error {
 	if !p.traces() {
 		return nil
 	}
-	path := p.path(b, "prefill")
+	path := p.path(b, "prefill", "")
 	err := os.MkdirAll(filepath.Dir(path), 0o777)
 	if err == nil {
 		err = outfile.Check(path)
@@ -80,19 +81,12 @@ func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, 
 		return err
 	}
 	r.bound(c)
-	dev := e.Device()
 	report := func(stage, title string, first int, shown tracedRun, runs []tracedRun) (*roofline, error) {
-		// On the processor the ops are the host's work too.
-		capture := trace.Capture{
-			Name: stage, First: first, Steps: shown.steps, Device: dev,
-			HostWork: p.HostWork, DeviceWork: p.DeviceWork || dev.Name != "cuda", Shapes: p.Shapes,
-		}
-		if err := outfile.Replace(p.path(b, stage), capture.Write); err != nil {
+		if err := p.save(e, b, stage, first, shown.steps, out); err != nil {
 			return nil, fmt.Errorf("save a trace: %w", err)
 		}
-		fmt.Fprintf(out, "torch profiler chrome trace for %s saved to %s\n", stage, p.path(b, stage))
 		table := newRoofline(middle(runs))
-		table.print(out, fmt.Sprintf("%s of case %v", title, b), r.ceilings, dev.Simulated)
+		table.print(out, fmt.Sprintf("%s of case %v", title, b), r.ceilings, e.Device().Simulated)
 		return table, nil
 	}
 	if p.Prefill && prefills != nil {
@@ -106,8 +100,40 @@ func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, 
 	return err
 }
 
+// save writes a stage's trace for each rank of this host. That of rank 0 has the name that SGLang gives it.
+func (p Profiling) save(e *engine.Engine, b batch, stage string, first int, steps [][]trace.Step, out io.Writer) error {
+	write := func(suffix string, contents func(io.Writer) error) error {
+		path := p.path(b, stage, suffix)
+		err := outfile.Replace(path, contents)
+		if err == nil {
+			fmt.Fprintf(out, "torch profiler chrome trace for %s saved to %s\n", stage, path)
+		}
+		return err
+	}
+	suffix := func(place trace.Place) string { return map[bool]string{true: place.Suffix()}[place.Rank > 0] }
+	dev, places := e.Device(), e.Places()
+	var merged trace.Merged
+	for i, place := range places {
+		// On the processor the ops are the host's work too.
+		capture := trace.Capture{
+			Name: stage, First: first, Steps: trace.OfRank(steps, i), Device: dev,
+			HostWork: p.HostWork, DeviceWork: p.DeviceWork || dev.Name != "cuda", Shapes: p.Shapes,
+		}
+		if err := write(suffix(place), capture.Write); err != nil {
+			return err
+		}
+		capture.Rank = place.Label()
+		merged = append(merged, capture)
+	}
+	if !p.Merge {
+		return nil
+	}
+	return write(suffix(places[0])+"-merged", merged.Write)
+}
+
 // traceRuns runs a case with each op timed, step for step beside e itself: at
-// least three times, and up to nine while that is quick.
+// least three times, and up to nine while that is quick. Several nodes cannot
+// agree on what is, so they stop at three.
 func traceRuns(ctx context.Context, e *engine.Engine, requests []engine.Request, rounds int) (prefills, decodes []tracedRun, err error) {
 	o := e.Budget.Options
 	o.TimeOps = true
@@ -117,7 +143,7 @@ func traceRuns(ctx context.Context, e *engine.Engine, requests []engine.Request,
 	}
 	defer timed.Close()
 	rng, start := rand.New(rand.NewPCG(0, 0)), time.Now()
-	for round := 0; round < max(rounds, 3) || round < 9 && time.Since(start) < 15*time.Second; round++ {
+	for round := 0; round < max(rounds, 3) || round < 9 && e.Nodes() == 1 && time.Since(start) < 15*time.Second; round++ {
 		var passes [2]*pass
 		if err := warmed(func() (err error) {
 			passes, err = pair{e, timed}.run(ctx, requests, rng)

@@ -21,7 +21,7 @@ type bracketer interface {
 	StopProfiler() error
 }
 
-// A marker gives ranges to layers and ops while it is on.
+// A marker gives ranges to layers and ops while it is on. Of a group it sees the first rank's.
 type marker struct {
 	Ranges
 	on    bool
@@ -83,7 +83,11 @@ func (p Profiling) mark(ctx context.Context, e *engine.Engine, b batch, requests
 			}
 			return err
 		}
-		if dev, ok := e.Backend().(bracketer); ok && p.Brackets {
+		for _, member := range kernels.Members(e.Backend()) {
+			dev, ok := member.(bracketer)
+			if !ok || !p.Brackets {
+				break
+			}
 			if err := dev.StartProfiler(); err != nil {
 				return err
 			}

@@ -15,6 +15,7 @@ import (
 )
 
 // A roofline is where the time of a stage goes: of the whole prefill, or of one decode step.
+// It has the ops of the first rank.
 type roofline struct {
 	Latency jsonl.Float `json:"latency"` // untraced
 	Traced  jsonl.Float `json:"traced_latency"`
@@ -32,12 +33,14 @@ type opTime struct {
 	Bytes   int64       `json:"bytes"`
 	FLOPs   int64       `json:"flops"`
 	Saved   int64       `json:"flops_saved,omitzero"` // by the variant's method
+	// Collective says that its bytes pass between ranks, which no ceiling of the device bounds.
+	Collective bool `json:"collective,omitzero"`
 }
 
 // A tracedRun is a stage's time with and without tracing, taken back to back.
 type tracedRun struct {
 	untraced, traced float64
-	steps            []trace.Step
+	steps            [][]trace.Step // each rank by rank
 }
 
 // middle returns the half of the runs whose two times are in the most usual
@@ -55,9 +58,9 @@ func newRoofline(runs []tracedRun) *roofline {
 	for _, run := range runs {
 		r.Latency += jsonl.Float(run.untraced / float64(n))
 		r.Traced += jsonl.Float(run.traced / float64(n))
-		for _, step := range run.steps {
+		for _, step := range trace.OfRank(run.steps, 0) {
 			for _, span := range step.Spans {
-				key := opTime{Op: span.Op.Def.Name, Variant: span.Op.Variant, Shape: span.Op.Shape()}
+				key := opTime{Op: span.Op.Def.Name, Variant: span.Op.Variant, Shape: span.Op.Shape(), Collective: span.Op.Def.Collective()}
 				if _, ok := rowOf[key]; !ok {
 					rowOf[key], r.Ops = len(r.Ops), append(r.Ops, key)
 				}
@@ -79,13 +82,16 @@ func newRoofline(runs []tracedRun) *roofline {
 
 // print writes the table. Without ceilings it has no shares of them.
 func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool) {
-	line := func(cells []any, seconds jsonl.Float, cost work) []any {
+	line := func(cells []any, seconds jsonl.Float, cost work, linked bool) []any {
 		cells = append(cells, fmt.Sprintf("%.3f", 1e3*seconds), fmt.Sprintf("%.1f%%", 100*seconds/r.Traced))
 		if cost == (work{}) || seconds == 0 {
 			return cells
 		}
 		cells = append(cells, humanize.SIWithDigits(float64(cost.Bytes), 1, "B"), humanize.SIWithDigits(float64(cost.FLOPs), 1, ""),
 			fmt.Sprintf("%.1f", jsonl.Float(cost.Bytes)/seconds/1e9), fmt.Sprintf("%.1f", jsonl.Float(cost.FLOPs)/seconds/1e9))
+		if linked { // its time is that of the link, and of waiting for the slowest rank
+			return append(cells, "link")
+		}
 		if c == nil {
 			return append(cells, "-")
 		}
@@ -95,10 +101,15 @@ func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool)
 	var rows [][]any
 	var total work
 	for _, op := range r.Ops {
-		cost := workOf(op.Op, kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes, Saved: op.Saved})
-		rows, total = append(rows, line([]any{op.Op, op.Variant, op.Shape, op.Calls}, op.Time, cost)), total.plus(cost)
+		cost, cells := kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes, Saved: op.Saved}, []any{op.Op, op.Variant, op.Shape, op.Calls}
+		if op.Collective {
+			rows = append(rows, line(cells, op.Time, work{Cost: cost}, true))
+			continue
+		}
+		own := workOf(op.Op, cost)
+		rows, total = append(rows, line(cells, op.Time, own, false)), total.plus(own)
 	}
-	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, work{}), line([]any{"total", "", "", ""}, r.Traced, total))
+	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, work{}, false), line([]any{"total", "", "", ""}, r.Traced, total, false))
 
 	label := labelOf(simulated)
 	fmt.Fprintf(w, "\nRoofline of %s%s\n", title, label)
@@ -106,6 +117,9 @@ func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool)
 	fmt.Fprintf(w, "Untraced it takes %.3f ms, so the tracing overhead is %+.1f%%.%s\n", 1e3*r.Latency, 100*(r.Traced/r.Latency-1), label)
 	if c != nil {
 		fmt.Fprintf(w, "The ceilings are %v. An op can pass that of reads if its data is in a cache.%s\n", c, label)
+	}
+	if slices.ContainsFunc(r.Ops, func(op opTime) bool { return op.Collective }) {
+		fmt.Fprintln(w, "These are the ops and ceilings of one rank. A collective's time includes waiting for the others, and its bytes are not in the total.")
 	}
 	fmt.Fprintln(w)
 }

@@ -23,6 +23,7 @@ type Setup struct {
 	Seed       uint64 `json:"random_seed"` // of the random prompts
 	// ProfilerAttached says that a tool such as nsys was watching, which slows the host.
 	ProfilerAttached bool  `json:"profiler_attached,omitempty"`
+	Pinned           bool  `json:"cpu_affinity,omitempty"` // each rank keeps to cores of its own
 	Build            Build `json:"build"`
 }
 
@@ -53,6 +54,8 @@ type row struct {
 	DependentLaunch    bool                `json:"dependent_launch"`
 	Threads            int                 `json:"threads"`
 	TPSize             int                 `json:"tp_size"`
+	EPSize             int                 `json:"ep_size,omitzero"` // if above 1, so that rows of one device stay as they were
+	Nodes              int                 `json:"nnodes,omitzero"`  // likewise
 	PageSize           int                 `json:"page_size"`
 	MaxTotalNumTokens  int                 `json:"max_total_num_tokens"`
 	ChunkedPrefillSize int                 `json:"chunked_prefill_size"`
@@ -115,10 +118,13 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 
 		Format: "tacho-bench/1", Time: time.Now().UTC().Format(time.RFC3339), Setup: s.Setup,
 		DType: budget.DType.String(), Quantization: budget.Quantization(), KVCacheDType: budget.KVDType.String(),
-		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: 1,
+		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: max(budget.Ranks, 1),
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
 		Execution: "eager", Variants: p.variants,
 		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples), SyntheticKV: b.synthetic, ran: p,
+	}
+	if budget.ExpertRanks > 1 {
+		r.EPSize = budget.ExpertRanks
 	}
 	if !b.synthetic {
 		prefill, total := jsonl.Float(stats.Median(prefills)), jsonl.Float(stats.Median(totals))

@@ -48,7 +48,9 @@ func (p *profile) add(step engine.StepInfo, decode bool) {
 		p.variants = map[string][]string{}
 	}
 	for _, span := range step.Spans {
-		s.cost = s.cost.plus(workOf(span.Op.Def.Name, span.Op.Cost(step.Batch)))
+		if !span.Op.Def.Collective() { // which a link bounds, and not the device's ceilings
+			s.cost = s.cost.plus(workOf(span.Op.Def.Name, span.Op.Cost(step.Batch)))
+		}
 		if name := span.Op.Def.Name; !slices.Contains(p.variants[name], span.Op.Variant) {
 			p.variants[name] = append(p.variants[name], span.Op.Variant)
 		}

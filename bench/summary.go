@@ -47,6 +47,9 @@ func printSummary(w io.Writer, rows []row) {
 	}
 	r := rows[len(rows)-1]
 	fmt.Fprintf(w, "\n%s, %s, on %s (%s); threads: %d, samples of each case: %d\n", r.Model, cmp.Or(r.Quantization, r.DType), r.Device, r.DeviceName, r.Threads, r.Repeat)
+	if r.TPSize > 1 {
+		fmt.Fprintf(w, "The model is on %d ranks. GFLOP/s, GB/s and the ceilings are those of one, and a floor leaves out the collectives.\n", r.TPSize)
+	}
 	if r.Simulated {
 		fmt.Fprintln(w, "Every time and rate below is from the simulator, and says nothing of a GPU.")
 	}

@@ -160,6 +160,9 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profi
 	}
 	r := s.newRow(e.Device(), e.Budget, b, p, samples)
 	r.GPU, r.KernelFiles = readings, kernelFiles(e.Backend(), files)
+	if e.Nodes() > 1 {
+		r.Nodes = e.Nodes()
+	}
 	if experts := e.Config.Experts; experts != nil {
 		r.ExpertRouting, r.PrefillExperts, r.DecodeExperts = experts.Routing.String(), p.prefill.experts, p.decode.experts
 		r.PrefillExperts.print(out, "prefill", r.ExpertRouting)

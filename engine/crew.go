@@ -1,13 +1,25 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"runtime"
 	"sync/atomic"
 	"time"
 
 	"tacho/kernels"
 )
+
+// ErrAborted matches the error of a rank that has failed, after which its group can run no more steps.
+var ErrAborted = errors.New("the group of ranks is aborted")
+
+type aborted struct{ error }
+
+func (a aborted) Unwrap() []error { return []error{a.error, ErrAborted} }
+
+// placed matches the errors in which a group has said where it failed, which is not always where they show.
+var placed = regexp.MustCompile(`^(rank|node) \d`)
 
 // A job is what each rank of this process does, given its index among them.
 type job func(i int) error
@@ -18,7 +30,7 @@ type crew struct {
 	dev     kernels.Device
 	jobs    []chan job // for the ranks after the first, once they are hired
 	done    chan struct{}
-	failure atomic.Pointer[error] // the first; those that follow are its echoes
+	failure atomic.Pointer[aborted] // the first; those that follow are its echoes
 }
 
 // all runs a job on every rank.
@@ -57,8 +69,11 @@ func (c *crew) report(i int, err error) {
 	if err == nil {
 		return
 	}
-	if named := fmt.Errorf("rank %d: %w", c.dev.Info().Rank+i, err); c.failure.CompareAndSwap(nil, &named) {
-		c.dev.(kernels.Group).Abort(named)
+	if !placed.MatchString(err.Error()) {
+		err = fmt.Errorf("rank %d: %w", c.dev.Info().Rank+i, err)
+	}
+	if c.failure.CompareAndSwap(nil, &aborted{err}) {
+		c.dev.(kernels.Group).Abort(err)
 	}
 }
 

@@ -74,7 +74,11 @@ func (e *Engine) threads() int {
 	return max(e.Budget.Threads/len(e.ranks), 1)
 }
 
-// Backend returns the device that the model is on.
+// Nodes returns how many hosts the ranks are on. Each runs an Engine of its own, and
+// all must be given the same requests and take the same steps, whatever their clocks say.
+func (e *Engine) Nodes() int { return e.Budget.Ranks / len(e.ranks) }
+
+// Backend returns the device that the model is on, which may be a [kernels.Group].
 func (e *Engine) Backend() kernels.Device { return e.dev }
 
 // Admits returns the error that [Engine.Add] would. Any goroutine may call it.

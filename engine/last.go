@@ -84,6 +84,14 @@ func (e *Engine) LastTraces() []trace.Step {
 	return all
 }
 
+// Places returns those of the ranks that [Engine.LastTraces] describes. Any goroutine may call it.
+func (e *Engine) Places() (all []trace.Place) {
+	for _, r := range e.ranks {
+		all = append(all, trace.Place{Rank: r.shard.Rank, Ranks: r.shard.Ranks, ExpertRanks: r.shard.ExpertRanks})
+	}
+	return all
+}
+
 func (e *Engine) lastTrace() (t trace.Step, expertRows [][]int) {
 	t = e.times
 	t.Spans, t.Batch = e.last.Trace(), make([]kernels.Extent, len(e.lastWork))

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,12 +43,16 @@ func (s *search) printRest(w io.Writer) {
 		fmt.Fprintln(w, "that leaves the weights, the config, the reference, rounding that adds up, "+
 			"and what only `tacho check --hunt` or `tacho op check` finds, such as a race or a stray write")
 	}
+	if s.rank != "" {
+		fmt.Fprintln(w, "collectives and the way the model is split are not judged; a run with --tp-size 1 has neither")
+	}
 }
 
-// A search is the Observer that judges each op, until one is bad.
+// A search is the Observer that judges each op of one rank, until one is bad.
 type search struct {
 	ctx        context.Context
 	camera     snapshot.Camera
+	rank       string // as it follows an op's name; empty for a device alone
 	ops, steps int
 	logitRows  []int // the rows of the step that the op's are, once the step has gathered them
 
@@ -70,38 +75,70 @@ var errFound = errors.New("a bad op is found")
 
 // runSearch runs a fork of e under o, and numbers the sequences from first on.
 func runSearch(ctx context.Context, e *engine.Engine, o engine.Options, seqs []Sequence, cut, first int) (*search, error) {
-	s := &search{ctx: ctx, camera: snapshot.Camera{Device: e.Backend()}, ties: map[token]tie{}}
-	if experts := e.Config.Experts; experts != nil {
-		s.top = experts.Top
+	var ranks []*search
+	o.Observers, o.Eager = nil, true
+	for _, dev := range kernels.Members(e.Backend()) {
+		s := &search{ctx: ctx, camera: snapshot.Camera{Device: dev}, ties: map[token]tie{}}
+		if experts := e.Config.Experts; experts != nil {
+			s.top = experts.Top
+		}
+		if info := dev.Info(); info.Ranks > 1 {
+			s.rank = fmt.Sprint(" on rank ", info.Rank)
+		}
+		ranks, o.Observers = append(ranks, s), append(o.Observers, s)
 	}
-	o.Observer, o.Eager = s, true
 	fork, err := e.Fork(o)
 	if err != nil {
 		return nil, err
 	}
 	defer fork.Close()
 	_, err = run(ctx, fork, seqs, cut, func(running []*scheduler.Seq) error {
-		if s.bad != nil {
+		if s := earliest(ranks); s != nil {
 			s.bad.Source = s.place(fork.LastStep().Work, running, seqs, first)
 			return errFound
 		}
-		s.noteTies(fork.LastWork(), running)
-		s.steps, s.logitRows, s.margins = s.steps+1, nil, nil
-		return nil
+		for _, s := range ranks {
+			s.noteTies(fork.LastWork(), running)
+			s.steps, s.logitRows, s.margins = s.steps+1, nil, nil
+		}
+		return context.Cause(ctx)
 	})
 	if err != nil && !errors.Is(err, errFound) {
 		return nil, fmt.Errorf("the search for a bad op: %w", err)
 	}
-	return s, nil
+	if s := earliest(ranks); s != nil {
+		return s, nil
+	}
+	return together(ranks), nil
+}
+
+// earliest returns the search that met a bad op first, or nil if none has.
+func earliest(ranks []*search) (found *search) {
+	for _, s := range ranks {
+		if s.bad != nil && (found == nil || s.ops < found.ops) {
+			found = s
+		}
+	}
+	return found
+}
+
+// together sums up searches that found nothing, in the first. All ranks have the same ties.
+func together(ranks []*search) *search {
+	all := ranks[0]
+	for _, s := range ranks[1:] {
+		if s.largest > all.largest {
+			all.largest, all.largestAt = s.largest, s.largestAt
+		}
+		all.ops, all.notFinite = all.ops+s.ops, cmp.Or(all.notFinite, s.notFinite)
+	}
+	return all
 }
 
 // Around implements [kernels.Observer].
 func (s *search) Around(op kernels.Op, run func() error) error {
-	if s.bad != nil {
+	// A collective has no reference on one rank. A cancelled step is left to end, since an error would abort a group.
+	if s.bad != nil || op.Def.Collective() || s.ctx.Err() != nil {
 		return run()
-	}
-	if err := context.Cause(s.ctx); err != nil {
-		return err
 	}
 	before, err := s.camera.Capture(op)
 	if err != nil {
@@ -129,10 +166,10 @@ func (s *search) Around(op kernels.Op, run func() error) error {
 		return err
 	}
 	if s.ops++; v.Error >= s.largest {
-		s.largest, s.largestAt = v.Error, op.String()
+		s.largest, s.largestAt = v.Error, op.String()+s.rank
 	}
 	if v.Excused > 0 && s.notFinite == "" {
-		s.notFinite = fmt.Sprintf("%v in step %d", op, s.steps)
+		s.notFinite = fmt.Sprintf("%v%s in step %d", op, s.rank, s.steps)
 	}
 	return err
 }
@@ -168,7 +205,7 @@ func (s *search) String() string {
 }
 
 func (s *search) name() string {
-	return fmt.Sprintf("%v (variant %s)", kernels.Op{Def: s.bad.Def, Layer: s.bad.Layer}, s.bad.Variant)
+	return fmt.Sprintf("%v (variant %s)%s", kernels.Op{Def: s.bad.Def, Layer: s.bad.Layer}, s.bad.Variant, s.rank)
 }
 
 func (s *search) printBad(w io.Writer, e *engine.Engine, saveTo string) {
@@ -195,7 +232,7 @@ func replayCommand(e *engine.Engine, variant, path string) string {
 	info := e.Device()
 	words := []string{"tacho", "op", "check", path, "--device", info.Name}
 	if info.Name == "cpu" {
-		words = append(words, "--threads", fmt.Sprint(info.Threads))
+		words = append(words, "--threads", fmt.Sprint(info.Threads/len(kernels.Members(e.Backend()))))
 	}
 	if ext, ok := e.Backend().(kernels.Extensible); ok {
 		for _, f := range ext.Files() {

@@ -40,9 +40,29 @@ func (s Steps) of(size, length, rows int) (steps []step) {
 	return slices.DeleteFunc(steps, func(p step) bool { return s.Stage != "" && p.stage != s.Stage })
 }
 
+// firstRank lets a device stand for the first of some ranks, as far as recording a step goes.
+type firstRank struct {
+	kernels.Device
+	ranks int
+}
+
+func (d firstRank) Info() kernels.Info {
+	info := d.Device.Info()
+	info.Ranks = max(info.Ranks, d.ranks)
+	return info
+}
+
+func (d firstRank) Variants(op kernels.Op) []kernels.Variant {
+	if op.Def.Collective() {
+		return []kernels.Variant{{Name: kernels.Plain}}
+	}
+	return d.Device.Variants(op)
+}
+
 // AddModel adds the ops of a model's steps, each shape once. It needs no weights, and the model need not fit.
 func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps) error {
-	b, err := engine.Plan(c, w.Device.Info(), o)
+	dev := firstRank{w.Device, w.Ranks}
+	b, err := engine.Plan(c, dev.Info(), o)
 	if err != nil {
 		return err
 	}
@@ -54,7 +74,7 @@ func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps)
 				if positions := length + map[string]int{"decode": 1}[p.stage]; positions > b.Context {
 					return fmt.Errorf("%s takes %d positions, but the context has %d; lower --input-len, or raise --context-length", p.title, positions, b.Context)
 				}
-				recorded, _, err := engine.Outline(w.Device, c, o, p.batch)
+				recorded, _, err := engine.Outline(dev, c, o, p.batch)
 				if err != nil {
 					return err
 				}
@@ -63,6 +83,9 @@ func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps)
 				}
 			}
 		}
+	}
+	if w.Ranks > 1 {
+		fmt.Fprintf(w.Log, "warning: the shapes are those of rank 0 of %d. Its collectives are left out, since they cannot run alone; `tacho bench --profile` times them\n", w.Ranks)
 	}
 	for _, name := range slices.Concat(w.Ops, slices.Sorted(maps.Keys(o.Kernels))) {
 		if !seen[name] {
@@ -75,6 +98,9 @@ func (w *Workbench) AddModel(c checkpoint.Config, o engine.Options, steps Steps)
 // addOps adds the ops that run, or else those that are named, wherever they are among the parts of others.
 func (w *Workbench) addOps(p step, ops []kernels.Op, run bool, seen map[string]bool) (err error) {
 	for _, op := range ops {
+		if op.Def.Collective() {
+			continue
+		}
 		s := &subject{Op: op, title: p.title, stage: p.stage, batch: p.batch}
 		if seen[op.Def.Name] = true; run {
 			if s.runs, err = w.choice(op, w.files()...); err != nil {

@@ -22,6 +22,7 @@ type Workbench struct {
 	// runs on the built-in variant that the model would use, and on users' files.
 	Variants []string
 	Out, Log io.Writer // for results, and for warnings
+	Ranks    int       // if above 1, a model has the shapes of the first of so many
 
 	subjects []*subject
 	skewed   bool // the routing of a model's ops, which is otherwise uniform

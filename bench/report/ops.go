@@ -117,5 +117,8 @@ func opTable(stage results.Stage, c *results.Case, open bool) table {
 
 // floor is the least time that the ceilings allow an op, or zero without them.
 func floor(op results.Op, ceilings results.Rates) float64 {
+	if op.Collective {
+		return 0
+	}
 	return max(ratio(op.Bytes/1e9, ceilings.GBPerS), ratio(op.FLOPs-op.Saved, ceilings.FLOPPerS))
 }

@@ -43,7 +43,7 @@ func TestFlagsAreHonouredRefusedOrNoted(t *testing.T) {
 	u := newUser(t, "llama")
 	const bench = "bench --model-path m --input-len 8 --output-len 2 "
 	for flags, want := range map[string]string{
-		"--quantization awq": `"awq" for "--quantization"`, "--tp 2": "--tp-size 2", "--dp 2": "--dp-size 2", "--pp-size 2": "--pp-size 2",
+		"--quantization awq": `"awq" for "--quantization"`, "--tp 3": "--tp-size 3", "--dp 2": "--dp-size 2", "--pp-size 2": "--pp-size 2",
 		"--speculative-algorithm EAGLE": "speculative", "--lora-paths a=b": "LoRA", "--profile --profile-act CUDA_PROFILER": "make cuda", "--profile-act MEM": `"MEM"`, "--cpu-offload-gb 4": "--cpu-offload-gb 4",
 		"--load-format gguf": `"gguf"`, "--kv-cache-dtype fp4_e2m1": `"fp4_e2m1"`, "--device xpu": `"xpu"`, "--dtype int8": `"int8"`,
 		"--batch-size 1 0": "--batch-size", "--input-len -4": "--input-len", "--output-len 0": "--output-len", "--page-size 0": "--page-size",

@@ -49,10 +49,12 @@ func benchCommand() *cobra.Command {
 	f.verdict.addCut(flags)
 	f.profile.add(flags)
 	usual(flags)
+	f.profile.addMerge(flags)
 	addSyntheticKV(flags, s)
 	flags.Var(atLeast(&s.Repeat, 1), "repeat", "samples of each case")
 	f.verdict.addReference(flags, "with --correctness-test, the reference file to check against")
 	f.engineFlags = addEngineFlags(flags)
+	f.ranks.spansNodes = true
 	return cmd
 }
 
@@ -93,7 +95,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	}
 	if f.correct {
 		f.ignore("--correctness-test times nothing", "batch-size", "input-len", "run-name", "result-filename", "log-decode-step", "repeat",
-			"synthetic-kv", "profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix")
+			"synthetic-kv", "profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix", "merge-profiles")
 		return correctnessTest(ctx, m, prompts, f.sweep.OutputLens[0], f.verdict)
 	}
 	f.ignore("it applies only with --correctness-test", "cut-len", "tolerance")
@@ -104,6 +106,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 		if f.sweep.Profiling.Brackets && e.Device().Name != "cuda" {
 			f.log.warnf("there is no CUDA profiler to switch on %s, so only NVTX ranges mark the steps", e.Device().Name)
 		}
+		f.sweep.Setup.Pinned = pinsRanks() && e.Device().Name == "cpu" && e.Budget.Ranks > 1
 		ctx, stop := interruptible(ctx)
 		defer stop()
 		switch err := f.sweep.Run(ctx, e, os.Stdout, os.Stderr); {
@@ -124,6 +127,9 @@ func (f *benchFlags) prepare(ctx context.Context, m model, prompts []string) (er
 	s.Setup = bench.Setup{
 		Model: f.model, Config: m.Origin, Overrides: f.overrides, LoadFormat: "safetensors",
 		PromptFile: f.promptFile, Seed: uint64(f.seed), Build: bench.ThisBuild(), ProfilerAttached: profilerAttached(),
+	}
+	if f.ranks.Node > 0 {
+		s.ResultFile = ""
 	}
 	if s.Profiling, err = f.profile.settle(f.engineFlags); err != nil {
 		return err
@@ -149,5 +155,6 @@ func (f *benchFlags) prepare(ctx context.Context, m model, prompts []string) (er
 	} else {
 		f.ignore("random prompts need no tokenizer", "tokenizer-path")
 	}
+	f.ranks.agreeOn("prompts", s.Prompts)
 	return s.Check(m.context())
 }

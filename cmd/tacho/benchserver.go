@@ -139,7 +139,7 @@ func (f *serverBatchFlags) planLaunch(cmd *cobra.Command) error {
 		return usagef("--model-path is required to launch a server; or name a running one with --base-url")
 	}
 	// The server notes the flags that it ignores.
-	if err := cmp.Or(s.settleKey(), s.foreign.judge(s.flags, "error")); err != nil {
+	if err := cmp.Or(s.settleKey(), s.foreign.judge(s.flags, "error", s.ranks.Ranks)); err != nil {
 		return err
 	}
 	line, err := parseLine(cmd.Root(), os.Args[1:])

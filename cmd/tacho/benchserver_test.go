@@ -108,7 +108,7 @@ func childOf(t *testing.T, parent int) string {
 func TestBenchServerJudgesItsFlags(t *testing.T) {
 	u := newUser(t, "llama")
 	u.refuses(2, "bench_one_batch_server", "--model-path is required", "--base-url")
-	u.refuses(2, "bench-server --model m --port 0 --tp 2", "--tp-size 2 is not supported")
+	u.refuses(2, "bench-server --model m --port 0 --dp 2", "--dp-size 2 is not supported")
 	u.refuses(2, "bench-server --model m --port 0 --cache-hit-rate 50", "from 0 to 1")
 	u.refuses(2, "bench-server --base-url gpu1:30000", "--base-url", "http://HOST:PORT")
 	u.refuses(1, "bench-server --model m --port 0 --result-filename none/r.jsonl", "--result-filename")

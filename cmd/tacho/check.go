@@ -40,12 +40,16 @@ func checkCommand() *cobra.Command {
 	flags.Var(atLeast(&f.outputLen, 0), "output-len", "without --reference, greedy tokens after a prompt that has no continuation")
 	f.addSearch(flags)
 	f.engineFlags = addEngineFlags(flags)
+	f.ranks.spansNodes = true
 	return cmd
 }
 
 func (f *checkFlags) run(ctx context.Context) error {
 	if f.reference != "" && (f.flags.Changed("input") || f.flags.Changed("output-len")) {
 		return usagef("--reference has its own tokens; drop --input and --output-len")
+	}
+	if f.hunt && f.ranks.Nodes > 1 {
+		return usagef("--hunt judges every op, which one node cannot do for another; drop it, or run on one host")
 	}
 	if err := f.settleSearch(f.flags); err != nil {
 		return fmt.Errorf("--save-op: %w", err)
@@ -86,6 +90,7 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 		}
 	}
 	m.batchOf(len(seqs))
+	f.ranks.agreeOnSequences(seqs)
 	var got []check.Sequence
 	var budget engine.Budget
 	var device string

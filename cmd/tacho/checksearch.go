@@ -52,7 +52,9 @@ func (f *checkFlags) conclude(ctx context.Context, c comparison, withEngine func
 	report := check.Compare(c.got, c.want, f.cut, c.tolerance)
 	report.PrintFigures(os.Stdout)
 	failed, caught, fault := report.Failure() != "", "", ""
-	if failed || f.hunt || report.HasOutliers() {
+	if suspect := failed || report.HasOutliers(); suspect && f.ranks.Nodes > 1 {
+		fmt.Println("no op is searched for a fault, since one node cannot see those of another; run on one host for that")
+	} else if suspect || f.hunt {
 		err = withEngine(func(e *engine.Engine) (err error) {
 			if f.hunt {
 				caught, err = check.Hunt(ctx, e, c.got, f.cut, c.tolerance, f.saveOp, os.Stdout)
@@ -120,7 +122,7 @@ func (f *checkFlags) exactly(ctx context.Context, m model, c comparison, r *chec
 func (m model) runAgain(ctx context.Context, use func(*engine.Engine) error) error {
 	flags := *m.engineFlags
 	flags.log = "error"
-	dev, err := flags.openDevice()
+	dev, err := flags.openDevice(ctx)
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,7 @@ func correctnessTest(ctx context.Context, m model, prompts []string, outputLen i
 	for i, s := range seqs { // the end of each part of the prefill, and each decode step
 		seqs[i].Positions = slices.DeleteFunc(s.AllPositions(), func(p int) bool { return p != v.cut-1 && p < s.PromptLen-1 })
 	}
+	m.ranks.agreeOnSequences(seqs)
 	m.batchOf(max(len(seqs), len(reference.Sequences)))
 
 	return m.run(ctx, func(e *engine.Engine) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,9 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"tacho/kernels"
-	"tacho/kernels/cpu"
 	"tacho/kernels/cuda"
-	"tacho/kernels/ref"
 )
 
 const maxGraphBatch = 1 << 16
@@ -25,12 +24,12 @@ type gpuFlags struct {
 }
 
 var gpuFlagNames = []string{
-	"base-gpu-id", "disable-cuda-graph", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding",
+	"base-gpu-id", "gpu-id-step", "disable-cuda-graph", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding",
 	"disable-dependent-launch", "sync-each-op",
 }
 
 func (g *gpuFlags) addSGLangs(flags *pflag.FlagSet) {
-	flags.Var(atLeast(&g.GPU, 0), "base-gpu-id", "the GPU to use")
+	flags.Var(atLeast(&g.GPU, 0), "base-gpu-id", "the GPU to use, or the first of them")
 	flags.BoolVar(&g.noGraphs, "disable-cuda-graph", false, "launch decode's kernels one by one")
 	flags.Var(value[int]{&g.maxGraphSize, "int", intIn(1, maxGraphBatch)}, "cuda-graph-max-bs", "the largest batch that runs as a graph (default: the largest batch)")
 	flags.Var(sizes(&g.graphSizes, maxGraphBatch), "cuda-graph-bs", "the batch sizes that have graphs, which others are padded up to")
@@ -65,11 +64,14 @@ func (g *gpuFlags) buckets(maxSeqs int) (all []int) {
 }
 
 // openDevice opens the device of --device, or else the GPU if there is one.
-func (f *engineFlags) openDevice() (kernels.Device, error) {
+func (f *engineFlags) openDevice(ctx context.Context) (kernels.Device, error) {
 	if f.device == "" || f.device == "cuda" {
-		dev, err := f.openGPU()
+		dev, err := f.openGPU(ctx)
 		if err == nil {
 			return dev, nil
+		}
+		if f.ranks.Nodes > 1 {
+			return nil, err
 		}
 		if f.device == "cuda" || !errors.Is(err, cuda.ErrUnavailable) {
 			return nil, fmt.Errorf("%w; --device cpu runs without a GPU", err)
@@ -79,21 +81,22 @@ func (f *engineFlags) openDevice() (kernels.Device, error) {
 	f.ignore("the run is not on a GPU", gpuFlagNames...)
 	if f.device == "ref" {
 		f.ignore("ref is the reference", "skip-self-check")
-		return ref.Open(ref.Options{Threads: f.threads})
+		f.ignorePinning()
 	}
-	return cpu.Open(cpu.Options{Threads: f.threads, NoSelfCheck: f.gpu.NoSelfCheck, Warnings: os.Stderr})
+	return f.openOnHost()
 }
 
-func (f *engineFlags) openGPU() (kernels.Device, error) {
+func (f *engineFlags) openGPU(ctx context.Context) (kernels.Device, error) {
 	g := &f.gpu
 	if g.noPadding && g.graphSizes != nil {
 		return nil, usagef("--cuda-graph-bs pads batches up to its sizes; drop it or --disable-cuda-graph-padding")
 	}
 	g.Threads, g.Warnings = f.threads, os.Stderr // a failed self-check is said at any --log-level
-	dev, err := cuda.Open(g.Options)
+	dev, err := f.openGPUs(ctx)
 	if err != nil {
 		return nil, err
 	}
+	f.ignorePinning()
 	if g.noGraphs || g.SyncOps {
 		f.ignore("there are no graphs", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
 	}

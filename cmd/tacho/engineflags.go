@@ -29,6 +29,7 @@ type engineFlags struct {
 	device           string
 	threads, seed    int
 	gpu              gpuFlags
+	ranks            rankFlags
 	options          engine.Options
 	kernelFiles      []string
 	preferred        []string
@@ -71,9 +72,10 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(value[int]{&f.seed, "int", intIn(0, math.MaxInt)}, "random-seed", "of random prompts, dummy weights and sampling")
 	set.Var(value[logger]{&f.log, "string", logLevel}, "log-level", "info, warning or error")
 	f.gpu.addSGLangs(set)
+	f.addRanks(set)
 	usual(set)
 	f.gpu.addOurs(set)
-	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads (default: all that this process may use)")
+	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads, of all ranks together (default: all that this process may use)")
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
 	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
 	set.Var(nameList{pathList{&f.preferred}}, "prefer-kernel", "built-in variants to use wherever they fit, such as cublaslt_fp8")
@@ -116,7 +118,10 @@ func (f *engineFlags) settle() error {
 	f.hub.Progress = f.log.progress()
 	f.options.DType, f.options.KVDType = dtypes[f.dtype], dtypes[f.kvDType]
 	f.options.MatrixType = quantizations[f.quantization].matrices
-	return f.foreign.judge(f.flags, f.log)
+	if err := f.foreign.judge(f.flags, f.log, f.ranks.Ranks); err != nil {
+		return err
+	}
+	return f.settleNodes()
 }
 
 func (f *engineFlags) float8KV() bool { return dtypes[f.kvDType].Size() == 1 }

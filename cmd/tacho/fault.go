@@ -13,6 +13,9 @@ import (
 // error that names the op and its layer. It takes a new process, since a
 // kernel's fault leaves this one no use of the GPU. That run keeps no results.
 func locateFault(cmd *cobra.Command, line commandLine, fault error) error {
+	if nodes := cmd.Flags().Lookup("nnodes"); nodes != nil && nodes.Value.String() != "1" {
+		return fmt.Errorf("%w; to find it, run every node again with --sync-each-op", fault)
+	}
 	fmt.Fprintf(os.Stderr, "tacho: %v; running again with --sync-each-op to find it\n", fault)
 	self, err := os.Executable()
 	if err != nil {

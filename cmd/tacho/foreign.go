@@ -16,6 +16,7 @@ var sglangFlags string
 // if it would change what is measured, and else noted as ignored.
 type foreign struct {
 	refused        bool
+	ofRanks        bool // it is refused only where there are several
 	reason         string
 	kind, harmless string
 	given          string
@@ -45,10 +46,14 @@ func (all foreignFlags) add(flags *pflag.FlagSet, server bool) {
 	var honoured, skipped bool // of the last heading
 	for line := range strings.Lines(sglangFlags) {
 		line, forServers := strings.CutPrefix(strings.TrimSpace(line), "server ")
+		line, ofRanks := strings.CutPrefix(line, "refused with ranks")
+		if ofRanks {
+			line = "refused" + line
+		}
 		switch first, rest, _ := strings.Cut(line, " "); first {
 		case "refused:", "ignored:", "honoured:":
 			if skipped = forServers && !server; !skipped {
-				heading, honoured = foreign{refused: first == "refused:", reason: rest}, first == "honoured:"
+				heading, honoured = foreign{refused: first == "refused:", ofRanks: ofRanks, reason: rest}, first == "honoured:"
 			}
 		case "usual", "rare":
 			if honoured {
@@ -78,11 +83,13 @@ func (all foreignFlags) add(flags *pflag.FlagSet, server bool) {
 }
 
 // judge refuses the first of the given flags that must be, and else notes each as ignored.
-func (all foreignFlags) judge(flags *pflag.FlagSet, log logger) (err error) {
+func (all foreignFlags) judge(flags *pflag.FlagSet, log logger, ranks int) (err error) {
 	var ignored []string
 	flags.Visit(func(flag *pflag.Flag) {
 		switch f := all[flag.Name]; {
 		case f == nil, f.harmless != "" && f.given == f.harmless:
+		case f.ofRanks && ranks == 1:
+			ignored = append(ignored, "--"+flag.Name+" is ignored: it concerns several ranks")
 		case !f.refused:
 			ignored = append(ignored, "--"+flag.Name+" is ignored: "+f.reason)
 		case f.kind == "switch" || f.given == "" || strings.HasSuffix(flag.Name, "-key"):

@@ -38,6 +38,7 @@ func infoCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	f = addEngineFlags(cmd.Flags())
+	f.ranks.shapesOnly = true
 	return cmd
 }
 
@@ -54,12 +55,13 @@ type byteCount int64
 func (n byteCount) String() string { return humanize.IBytes(uint64(n)) }
 
 func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
-	dev, err := f.openDevice()
+	dev, err := f.openDevice(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer dev.Close()
 	info := dev.Info()
+	info.Ranks = f.ranks.Ranks
 	devices := []string{"cpu", "ref"}
 	if info.Name == "cuda" {
 		devices = append(devices, "cuda")
@@ -67,6 +69,10 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	all := facts{
 		{"build", bench.ThisBuild()}, {"devices", devices}, {"device", info.Name},
 		{"device_name", info.Hardware}, {"threads", info.Threads}, {"available_memory", byteCount(info.Memory)},
+	}
+	if info.Ranks > 1 {
+		f.log.infof("threads, available_memory, weight_bytes and kv_bytes_per_token are those of one rank")
+		all = append(all, fact{"tp_size", info.Ranks}, fact{"ep_size", f.options.ExpertRanks})
 	}
 	if f.whyNoGPU != nil {
 		all = append(all, fact{"cuda", f.whyNoGPU.Error()})

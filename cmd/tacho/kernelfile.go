@@ -33,7 +33,7 @@ func extensible(dev kernels.Device) (kernels.Extensible, error) {
 	return nil, usagef("the %s device has no kernel files; use --device cpu or cuda", dev.Info().Name)
 }
 
-// loadFile loads a kernel file, again if it was loaded, and returns its variant's
+// loadFile loads a kernel file on every rank, again if it was loaded, and returns its variant's
 // name: that of the file, with its folder if another file has taken that.
 func loadFile(dev kernels.Device, path string) (variant string, err error) {
 	ext, err := extensible(dev)
@@ -44,8 +44,10 @@ func loadFile(dev kernels.Device, path string) (variant string, err error) {
 	if slices.ContainsFunc(ext.Files(), func(f kernels.File) bool { return f.Variant == variant && f.Path != path }) {
 		variant = filepath.Dir(path) + "/" + variant
 	}
-	if err := ext.LoadFile(variant, path); err != nil {
-		return "", err
+	for _, member := range kernels.Members(dev) {
+		if err := member.(kernels.Extensible).LoadFile(variant, path); err != nil {
+			return "", err
+		}
 	}
 	return variant, nil
 }
@@ -64,7 +66,7 @@ func (f *engineFlags) loadKernelFiles(dev kernels.Device) error {
 	return nil
 }
 
-// printKernelFiles says what the loaded files are, and how often they have run.
+// printKernelFiles says what the loaded files are, and how often they have run on the first rank.
 func printKernelFiles(w io.Writer, dev kernels.Device) {
 	ext, ok := dev.(kernels.Extensible)
 	if !ok {

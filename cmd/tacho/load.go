@@ -51,7 +51,11 @@ func (f *engineFlags) openModel(ctx context.Context) (model, error) {
 	if c := ckpt.Config; f.options.Context > c.Context && c.Rope != nil {
 		f.log.warnf("--context-length %d is past the model's %d: timings hold, but its text may not", f.options.Context, c.Context)
 	}
-	return model{f, ckpt}, f.matchQuantization(ckpt.Config.Quantization)
+	if err := f.matchQuantization(ckpt.Config.Quantization); err != nil {
+		return model{}, err
+	}
+	f.ranks.agreeOn("a model's config", ckpt.Config)
+	return model{f, ckpt}, f.checkRanks(ckpt.Config)
 }
 
 // expertRouting is uniform by default for dummy weights, whose routers no training has balanced.
@@ -74,12 +78,13 @@ func (m model) batchOf(size int) { m.options.MaxSeqs = cmp.Or(m.options.MaxSeqs,
 
 // run loads the model as the flags say, calls use, and unloads it.
 func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
-	dev, err := m.openDevice()
+	dev, err := m.openDevice(ctx)
 	if err != nil {
 		return err
 	}
 	if err := m.loadKernelFiles(dev); err != nil {
-		return errors.Join(err, dev.Close())
+		leave(dev, err)
+		return err
 	}
 	if m.suit != nil {
 		m.suit(dev.Info())
@@ -87,12 +92,12 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 	start := time.Now()
 	return m.runOn(ctx, dev, m.options, func(e *engine.Engine) error {
 		info := e.Device()
-		m.log.infof("device: %s (%s); threads: %d", info.Name, info.Hardware, info.Threads)
+		m.log.infof("device: %s (%s); threads: %d%s", info.Name, info.Hardware, info.Threads, describeRanks(e.Budget.Ranks, e.Nodes()))
 		if m.whyNoGPU != nil {
 			m.log.infof("%v", m.whyNoGPU)
 		}
-		m.log.infof("loaded %s in %.1f s: %s of %v weights", m.model, time.Since(start).Seconds(),
-			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType)
+		m.log.infof("loaded %s in %.1f s: %s of %v weights%s", m.model, time.Since(start).Seconds(),
+			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType, map[bool]string{true: " on each rank"}[e.Budget.Ranks > 1])
 		if asked := m.options.MaxTokens; asked > e.Budget.MaxTokens {
 			m.log.warnf("--max-total-tokens is %d, but the memory holds only %d", asked, e.Budget.MaxTokens)
 		}
@@ -108,14 +113,22 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 }
 
 // runOn loads the model onto dev, calls use, and closes dev.
-func (m model) runOn(ctx context.Context, dev kernels.Device, o engine.Options, use func(*engine.Engine) error) error {
-	defer dev.Close()
+func (m model) runOn(ctx context.Context, dev kernels.Device, o engine.Options, use func(*engine.Engine) error) (err error) {
+	defer func() { leave(dev, err) }()
 	e, err := engine.Open(ctx, dev, m.Checkpoint, o)
 	if err != nil {
 		return err
 	}
 	defer e.Close()
 	return use(e)
+}
+
+// leave closes a device. If this host alone has failed, the others of its group hear why.
+func leave(dev kernels.Device, cause error) {
+	if g, ok := dev.(kernels.Group); ok && cause != nil && !errors.Is(cause, errReported) {
+		g.Abort(cause)
+	}
+	_ = dev.Close() // the results are out
 }
 
 func (m model) loadTokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {

@@ -57,6 +57,7 @@ func newOpCommand(name, short, example string, own func(*cobra.Command, *opFlags
 	flags.Var(choice(&f.steps.Stage, "prefill", "decode"), "stage", "with a model, only prefill or only decode")
 	own(cmd, f)
 	f.engineFlags = addEngineFlags(flags)
+	f.ranks.shapesOnly = true
 	return cmd
 }
 
@@ -71,6 +72,8 @@ func (f *opFlags) sort(args []string) error {
 		switch {
 		case slices.Contains(kindsOfOp(), arg):
 			f.ops = append(f.ops, arg)
+		case arg == "all_reduce" || arg == "all_gather":
+			return fmt.Errorf("%s cannot run alone, since it takes every rank; `tacho bench --profile` times it in a step", arg)
 		case strings.ContainsAny(arg, "./") || exists(arg):
 			f.saved = append(f.saved, arg)
 		default:
@@ -89,7 +92,7 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 	if err != nil {
 		return err
 	}
-	dev, err := f.openDevice()
+	dev, err := f.openDevice(ctx)
 	if err != nil {
 		return err
 	}
@@ -100,7 +103,9 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 	}
 	w := &op.Workbench{Device: dev, Ops: f.ops, Variants: f.variants, Out: os.Stdout, Log: f.log.warnings()}
 	if f.model != "" {
-		b, err := engine.Plan(m.Config, dev.Info(), f.options)
+		info := dev.Info()
+		info.Ranks, w.Ranks = f.ranks.Ranks, f.ranks.Ranks
+		b, err := engine.Plan(m.Config, info, f.options)
 		if err != nil {
 			return err
 		}
@@ -129,7 +134,8 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 	if f.model == "" {
 		f.ignore("it applies only with --model-path", "batch-size", "input-len", "stage", "revision", "download-dir", "load-format",
 			"json-model-override-args", "context-length", "mem-fraction-static", "max-total-tokens", "max-running-requests",
-			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding")
+			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding", "tp-size", "ep-size")
+		f.ranks.Ranks = 1
 		if !f.checksCases || !f.wantsCases() || !f.float8KV() {
 			f.ignore("it applies only with --model-path", "kv-cache-dtype")
 		}

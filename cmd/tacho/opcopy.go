@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,7 +30,9 @@ func opCopyCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: func(_ *cobra.Command, args []string) error { return copyVariant(f, args[0], args[1:], output) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return copyVariant(cmd.Context(), f, args[0], args[1:], output)
+		},
 	}
 	f.flags = cmd.Flags()
 	f.flags.Var(path(&output), "output", "the file, which must be new (default: OP.c or OP.cu)")
@@ -38,9 +41,9 @@ func opCopyCommand() *cobra.Command {
 }
 
 // copyVariant copies the variant that is named, or else the best that runs here and has a source.
-func copyVariant(f *engineFlags, name string, variants []string, output string) error {
+func copyVariant(ctx context.Context, f *engineFlags, name string, variants []string, output string) error {
 	f.gpu.NoSelfCheck = true // nothing runs
-	dev, err := f.openDevice()
+	dev, err := f.openDevice(ctx)
 	if err != nil {
 		return err
 	}

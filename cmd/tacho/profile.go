@@ -17,9 +17,9 @@ import (
 
 // profileFlags are those of bench --profile.
 type profileFlags struct {
-	on, shapes    bool
-	activities    []string
-	stage, prefix string
+	on, shapes, merge bool
+	activities        []string
+	stage, prefix     string
 }
 
 func (p *profileFlags) add(flags *pflag.FlagSet) {
@@ -30,6 +30,11 @@ func (p *profileFlags) add(flags *pflag.FlagSet) {
 		"CPU for the host's work and GPU for the device's; or CUDA_PROFILER, to bracket the steps for nsys or ncu instead")
 	flags.Var(choice(&p.stage, "all", "prefill", "decode"), "profile-stage", "all, prefill or decode")
 	flags.Var(path(&p.prefix), "profile-filename-prefix", "the start of each trace file's name")
+}
+
+func (p *profileFlags) addMerge(flags *pflag.FlagSet) {
+	flags.BoolVar(&p.merge, "merge-profiles", false, "also write the traces of all ranks as one")
+	last(flags, "merge-profiles")
 }
 
 // profilerAttached reports whether nsys or ncu has started this process.
@@ -48,18 +53,19 @@ func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
 		f.log.warnf("a profiler is attached, but %s", noNVTX)
 	}
 	if !p.on {
-		f.ignore("it applies only with --profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix")
+		f.ignore("it applies only with --profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix", "merge-profiles")
 		return o, nil
 	}
 	o.Prefill, o.Decode = p.stage != "decode", p.stage != "prefill"
 	if o.Brackets {
-		f.ignore("CUDA_PROFILER writes no file", "profile-record-shapes", "profile-filename-prefix")
+		f.ignore("CUDA_PROFILER writes no file", "profile-record-shapes", "profile-filename-prefix", "merge-profiles")
 		if has("CPU") || has("GPU") {
 			f.log.warnf("the activities CPU and GPU are ignored: CUDA_PROFILER overrides them")
 		}
 		return o, nil
 	}
 	o.HostWork, o.DeviceWork, o.Shapes, o.Prefix = has("CPU"), has("GPU"), p.shapes, p.prefix
+	o.Merge = p.merge
 	if !strings.HasPrefix(p.prefix, "/") {
 		var dir string
 		dir, err = defaultTraceDir()

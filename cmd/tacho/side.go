@@ -69,6 +69,8 @@ func (s *side) apply(base engine.Options, dev kernels.Info) (engine.Options, err
 		return o, usagef("disable-dependent-launch changes nothing, as no kernels overlap in this run on %s; drop it", dev.Name)
 	case change.Threads > 0 && dev.Name == "cuda":
 		return o, usagef("threads changes nothing on a GPU; drop it")
+	case change.Threads%max(dev.Ranks, 1) != 0:
+		return o, usagef("threads=%d cannot be shared evenly among --tp-size %d; use a multiple of that", change.Threads, dev.Ranks)
 	case change.Threads > dev.Threads:
 		return o, usageError{fmt.Errorf("threads=%d is more than the device's %d; raise --threads", change.Threads, dev.Threads)}
 	}

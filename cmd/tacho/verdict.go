@@ -44,6 +44,7 @@ func (v verdictFlags) readReference(m model) (*check.Reference, error) {
 	if err := check.Fit(r.Sequences, m.Config, m.context()); err != nil {
 		return nil, fmt.Errorf("%s: %w", v.reference, err)
 	}
+	m.ranks.agreeOnSequences(r.Sequences)
 	return r, nil
 }
 

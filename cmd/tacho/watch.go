@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"tacho/engine"
 	"tacho/kernels/cuda"
 )
 
@@ -65,7 +66,7 @@ func watch(ctx context.Context, paths []string, run func(ctx context.Context, ch
 		}()
 		err := run(current, these)
 		close(ended)
-		if errors.Is(err, cuda.ErrFault) || errors.As(err, new(usageError)) {
+		if errors.Is(err, cuda.ErrFault) || errors.Is(err, engine.ErrAborted) || errors.As(err, new(usageError)) {
 			outdate()
 			return err
 		}

@@ -105,7 +105,7 @@ func (s *service) serverInfo(w http.ResponseWriter, _ *http.Request) error {
 		"model_path": s.ModelPath, "tokenizer_path": s.TokenizerPath, "served_model_name": s.Name,
 		"device": dev.Name, "hardware": dev.Hardware, "threads": dev.Threads, "simulated": dev.Simulated,
 		"dtype": b.DType.String(), "kv_cache_dtype": b.KVDType.String(), "page_size": b.PageSize,
-		"tp_size": 1, "dp_size": 1, "pp_size": 1, "ep_size": 1,
+		"tp_size": b.Ranks, "dp_size": 1, "pp_size": 1, "ep_size": b.ExpertRanks,
 		"context_length": b.Context, "chunked_prefill_size": b.PrefillRows, "max_running_requests": b.MaxSeqs,
 		"max_total_num_tokens": b.MaxTokens, "max_req_input_len": min(b.Context, b.MaxTokens-1),
 		"internal_states": []object{{

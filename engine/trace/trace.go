@@ -91,10 +91,25 @@ func (e *events) span(t track, category, name string, from, to time.Time, args m
 }
 
 // Write writes a Capture of at least one step, gzipped.
-func (c Capture) Write(w io.Writer) error {
+func (c Capture) Write(w io.Writer) error { return Merged{c}.Write(w) }
+
+// Merged are the Captures of several ranks over the same steps, each with its Rank.
+type Merged []Capture
+
+// Write writes them as one trace, gzipped.
+func (m Merged) Write(w io.Writer) error {
 	zipped := gzip.NewWriter(w)
-	e := &events{Writer: bufio.NewWriter(zipped), origin: c.Steps[0].Began, rank: c.Rank}
-	fmt.Fprintf(e, `{"displayTimeUnit":"ms","simulated":%t,"traceEvents":[`, c.Device.Simulated)
+	e := &events{Writer: bufio.NewWriter(zipped), origin: m[0].Steps[0].Began}
+	fmt.Fprintf(e, `{"displayTimeUnit":"ms","simulated":%t,"traceEvents":[`, m[0].Device.Simulated)
+	for _, c := range m {
+		c.add(e)
+	}
+	fmt.Fprintln(e, "]}")
+	return cmp.Or(e.err, e.Flush(), zipped.Close())
+}
+
+func (c Capture) add(e *events) {
+	e.rank = c.Rank
 	if c.HostWork {
 		c.addHost(e)
 	}
@@ -111,8 +126,6 @@ func (c Capture) Write(w io.Writer) error {
 			e.add(hostTrack, event{Phase: "C", Category: "memory", Name: use, Start: micros(step.Ended.Sub(e.origin)), Args: map[string]any{"bytes": step.Memory[use]}})
 		}
 	}
-	fmt.Fprintln(e, "]}")
-	return cmp.Or(e.err, e.Flush(), zipped.Close())
 }
 
 func (c Capture) addHost(e *events) {

@@ -50,6 +50,8 @@ type Op struct {
 	Bytes   float64 `json:"bytes"`
 	FLOPs   float64 `json:"flops"`
 	Saved   float64 `json:"flops_saved"`
+
+	Collective bool `json:"collective"` // no ceiling of the device bounds it
 }
 
 // A Case is what was measured of one shape.

@@ -27,21 +27,21 @@ type capture struct {
 
 	parts   map[string]*part // by the stage that is recorded in it
 	running *part            // that of the step that runs, if it is recorded
-	all     []trace.Step     // to merge
+	all     [][]trace.Step   // to merge
 	spans   int
 
-	outside   bracketer // under CUDA_PROFILER
+	outside   []bracketer // under CUDA_PROFILER
 	bracketed bool
 
 	writing sync.WaitGroup
 	done    chan struct{}
 }
 
-// A part is one trace.
+// A part is one trace of each rank.
 type part struct {
 	name, suffix string
 	count        int
-	steps        []trace.Step
+	steps        [][]trace.Step // each rank by rank
 	closed       bool
 }
 
@@ -92,12 +92,14 @@ func (c *capture) record(p *part) {
 	if !c.writes() {
 		return
 	}
-	step := c.e.LastTrace()
-	if step.Number = c.passes; c.has("MEM") {
-		step.Memory = c.memory()
+	step := c.e.LastTraces()
+	for i := range step {
+		if step[i].Number = c.passes; c.has("MEM") {
+			step[i].Memory = c.memory()
+		}
+		c.spans += len(step[i].Spans)
 	}
-	p.steps, c.spans = append(p.steps, step), c.spans+len(step.Spans)
-	if c.Merge {
+	if p.steps = append(p.steps, step); c.Merge {
 		c.all = append(c.all, step)
 	}
 }
@@ -113,13 +115,16 @@ func (c *capture) memory() map[string]int64 {
 }
 
 func (c *capture) bracket(on bool) {
-	if c.outside == nil || on == c.bracketed {
+	if on == c.bracketed {
 		return
 	}
-	if c.bracketed = on; on {
-		c.fail(c.outside.StartProfiler())
-	} else {
-		c.fail(c.outside.StopProfiler())
+	c.bracketed = on
+	for _, dev := range c.outside {
+		if on {
+			c.fail(dev.StartProfiler())
+		} else {
+			c.fail(dev.StopProfiler())
+		}
 	}
 }
 
@@ -132,13 +137,16 @@ func (c *capture) close(p *part) {
 	if p.closed = true; len(p.steps) == 0 {
 		return
 	}
-	name := c.status.ID + "-TP-0"
+	name := c.status.ID
 	if c.Prefix != "" {
 		name = c.Prefix + "-" + name
 	}
-	c.save(name+p.suffix+".trace.json.gz", c.trace(p.name, "", p.steps).Write)
-	if p.steps = nil; c.has("MEM") {
-		c.save(name+"-memory"+p.suffix+".pprof", func(w io.Writer) error { return pprof.Lookup("heap").WriteTo(w, 0) })
+	places := c.e.Places()
+	for i, place := range places {
+		c.save(name+place.Suffix()+p.suffix+".trace.json.gz", c.trace(p.name, "", trace.OfRank(p.steps, i)).Write)
+	}
+	if p.steps = nil; c.has("MEM") { // the ranks have one heap
+		c.save(name+places[0].Suffix()+"-memory"+p.suffix+".pprof", func(w io.Writer) error { return pprof.Lookup("heap").WriteTo(w, 0) })
 	}
 }
 
@@ -173,7 +181,11 @@ func (c *capture) end(cause string) {
 		c.close(p)
 	}
 	if len(c.all) > 0 {
-		c.save("merged-"+c.status.ID+".trace.json.gz", c.trace("steps", "TP00", c.all).Write)
+		var merged trace.Merged
+		for i, place := range c.e.Places() {
+			merged = append(merged, c.trace("steps", place.Label(), trace.OfRank(c.all, i)))
+		}
+		c.save("merged-"+c.status.ID+".trace.json.gz", merged.Write)
 		c.all = nil
 	}
 	c.update(func(s *Status) { s.State, s.Ending = "writing", cause })

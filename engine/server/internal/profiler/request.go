@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"tacho/kernels"
 )
 
 // A Request says what to capture.
@@ -73,9 +75,12 @@ func (p *Profiler) newCapture(id string, r Request) (*capture, error) {
 	}
 	c := &capture{Profiler: p, Request: r, status: Status{ID: id, State: "armed"}, done: make(chan struct{}), parts: map[string]*part{}}
 	if r.has("CUDA_PROFILER") {
-		var ok bool
-		if c.outside, ok = p.e.Backend().(bracketer); !ok {
-			return nil, fmt.Errorf("the activity CUDA_PROFILER is not supported: this server runs on %s", p.device.Name)
+		for _, member := range kernels.Members(p.e.Backend()) {
+			dev, ok := member.(bracketer)
+			if !ok {
+				return nil, fmt.Errorf("the activity CUDA_PROFILER is not supported: this server runs on %s", p.device.Name)
+			}
+			c.outside = append(c.outside, dev)
 		}
 	}
 	whole := &part{name: "steps"}
