@@ -79,13 +79,13 @@ func TestBenchTracesEachRank(t *testing.T) {
 	u := newUser(t, "llama")
 	u.env = append(u.env, "SGLANG_TORCH_PROFILER_DIR=traces", affinityVariable+"=1")
 	const bench = "bench --model m --input-len 8 --output-len 2 --threads 2 --skip-self-check "
-	u.run(0, bench+"--run-name one")
+	u.run(0, bench+"--run-name one --device ref")
 	u.run(0, bench+"--run-name two --tp 2 --profile --profile-stage decode --merge-profiles").prints("all_reduce", " link", "The model is on 2 ranks")
 	u.wantColumns("result.jsonl", "tp_size threads cpu_affinity ep_size nnodes", "1 2 <nil> <nil> <nil>; 2 2 true <nil> <nil>")
 	const name = "profile_batch1_input8_output2_decode"
 	u.wantFiles("traces", name+"-TP-1", name+"-merged", name)
 	u.wantRanks("traces/*-merged*", "TP00", "TP01")
-	u.run(0, "compare result.jsonl").prints("tp_size")
+	u.run(0, "compare result.jsonl --old-run one --new-run two").prints("tp_size")
 
 	row := u.rows("result.jsonl")[1]
 	wantRoofline(t, row, "decode", "median_decode_latency")
