@@ -100,7 +100,7 @@ func (e *Engine) Add(r Request) (*scheduler.Seq, error) {
 	if err := e.Admits(&r); err != nil {
 		return nil, err
 	}
-	if e.Budget.Poison && e.Idle() && e.pool.Cached() == 0 {
+	if e.Budget.Poison && e.Idle() && e.pool.Used()+e.pool.Cached() == 0 {
 		if err := e.poisonCache(); err != nil {
 			return nil, err
 		}
@@ -108,7 +108,7 @@ func (e *Engine) Add(r Request) (*scheduler.Seq, error) {
 	r.tally = newTally(&r, e.Config.Vocab)
 	seq := &scheduler.Seq{
 		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced,
-		Cut: r.Cut, Fresh: r.Scores.fresh(len(r.Prompt)), Prefilled: r.Prefilled, Tag: &r,
+		Cut: r.Cut, Fresh: r.Scores.fresh(len(r.Prompt)), Prefilled: r.Prefilled, Leaves: r.Leaves, Arrives: r.Arrives, Tag: &r,
 	}
 	if err := e.scheduler.Add(seq); err != nil {
 		return nil, err

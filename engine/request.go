@@ -32,6 +32,9 @@ type Request struct {
 	// over what [Engine.FillCache] made up. It is for timing, as the text means nothing.
 	Prefilled bool
 
+	// Leaves and Arrives are those of a [scheduler.Seq]. Package transfer sets them, and moves the keys and values.
+	Leaves, Arrives bool
+
 	tally *tally
 }
 

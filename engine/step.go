@@ -19,7 +19,7 @@ type step struct {
 }
 
 // Step runs one step, and returns when the device has finished it. After an
-// error the Engine is clear.
+// error the Engine is clear. None runs if all sequences wait for [Engine.Release].
 func (e *Engine) Step() (err error) {
 	defer func() {
 		if err != nil {

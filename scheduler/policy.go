@@ -41,7 +41,7 @@ func (s *Scheduler) plan(buffer []Work, ahead bool) []Work {
 
 func (p *plan) static() {
 	if len(p.running) == 0 {
-		var l load
+		l := load{pages: p.pool.Used()} // by sequences that are done, but Held
 		for len(p.waiting) > 0 {
 			if l = p.with(l, min(p.waiting[0].MaxLen, p.reach(p.waiting[0])+1)); !p.fits(l) {
 				break
@@ -49,6 +49,9 @@ func (p *plan) static() {
 			p.recall(p.waiting[0])
 			p.admit()
 		}
+	}
+	if slices.ContainsFunc(p.running, held) {
+		return
 	}
 	for _, seq := range p.running {
 		p.prefill(seq, min(seq.Cut, seq.PromptLen))
@@ -131,10 +134,14 @@ func (p *plan) admit() {
 	}
 	seq.Computed = max(seq.Computed, recalled)
 	seq.planned = seq.Computed
+	p.reserve(seq)
 }
 
 // prefill gives seq as many of its tokens before goal as the step has room for.
 func (p *plan) prefill(seq *Seq, goal int) {
+	if seq.Held {
+		return
+	}
 	n := min(goal-seq.planned, p.rows)
 	if stale := max(seq.stale()-seq.planned, 0); n > stale && p.limits.FreshRows > 0 {
 		n = min(n, stale+p.fresh)
@@ -156,14 +163,15 @@ func (p *plan) decode() (sufficed bool) {
 	sufficed = true
 	for i := 0; i < len(p.running); i++ {
 		seq := p.running[i]
-		if seq.planned < max(seq.PromptLen, p.chunkable(seq)-1) || seq.planned >= seq.ready() {
+		if seq.Held || seq.planned < max(seq.PromptLen, p.chunkable(seq)-1) || seq.planned >= seq.ready() {
 			continue
 		}
 		if p.pool.Grow(&seq.Pages, seq.planned+1) {
 			p.add(seq, 1)
 			continue
 		}
-		if sufficed = false; !p.ahead { // else the running step may need the victim, and seq sits this one out
+		// While the running step or a transfer may need the victim's pages, seq sits out.
+		if sufficed = false; !p.ahead && !p.running[len(p.running)-1].Held {
 			p.preempt()
 			i--
 		}

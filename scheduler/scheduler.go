@@ -87,12 +87,17 @@ func (s *Scheduler) Add(seq *Seq) error {
 	case (seq.Prefilled || seq.Cut > 0) && (!static || s.limits.ReusePrefixes):
 		return errors.New("a sequence can be cut or prefilled only in a static batch that reuses no prefixes")
 	}
+	if err := seq.checkHandover(); err != nil {
+		return err
+	}
 	if err := s.Holds(seq.MaxLen); err != nil {
 		return fmt.Errorf("the sequence does not fit: %w", err)
 	}
 	seq.PromptLen, seq.Tokens = len(seq.Tokens), slices.Clone(seq.Tokens)
 	if seq.Prefilled {
 		seq.Computed, seq.Tokens = seq.PromptLen, append(seq.Tokens, seq.Forced[0])
+	} else if seq.Arrives {
+		seq.Tokens = append(seq.Tokens, seq.Forced[0])
 	}
 	if static { // with room for all that is to come, steps allocate nothing
 		seq.Tokens = slices.Grow(seq.Tokens, seq.MaxLen-len(seq.Tokens))
@@ -118,8 +123,8 @@ func (s *Scheduler) Load() Load {
 }
 
 // Next returns the next step, with the pages that it needs in place, or nothing
-// if the Scheduler is idle. Decode comes first in it. The slice outlasts its
-// commit and one more call of Next.
+// if the Scheduler is idle or waits for [Scheduler.Release]. Decode comes first
+// in it. The slice outlasts its commit and one more call of Next.
 func (s *Scheduler) Next() []Work {
 	s.work = slices.DeleteFunc(s.work, func(w Work) bool { return w.Seq.Done })
 	if len(s.work) == 0 {
@@ -163,6 +168,7 @@ func (s *Scheduler) advance(seq *Seq, computed int, token int32) {
 	}
 	seq.Tokens = append(seq.Tokens, token)
 	if len(seq.Tokens) == seq.MaxLen || slices.Contains(seq.Stop, token) {
+		seq.Held = seq.Leaves
 		s.finish(seq)
 	}
 }
@@ -187,6 +193,7 @@ func (s *Scheduler) Clear() {
 }
 
 func (s *Scheduler) finish(seq *Seq) {
-	seq.Done = true
-	s.pool.Release(&seq.Pages)
+	if seq.Done = true; !seq.Held {
+		s.pool.Release(&seq.Pages)
+	}
 }

@@ -15,6 +15,11 @@ type Seq struct {
 	// Prefilled skips the prompt, whose pages are taken to hold its keys and
 	// values. Decode starts from the first Forced token, which must not end it.
 	Prefilled bool
+	// Leaves has it Held at its end, so that its keys and values can be sent elsewhere.
+	Leaves bool
+	// Arrives has it Held from its admission, until the keys and values of its prompt
+	// have been put in its pages. Decode starts from the first Forced token, which must not end it.
+	Arrives bool
 
 	PromptLen   int
 	Computed    int // tokens whose keys and values are cached
@@ -22,6 +27,9 @@ type Seq struct {
 	Done        bool
 	Cached      int // tokens of the prompt that the prefix cache had when it first started
 	Preemptions int
+	// Held says that its pages are with its owner. Until [Scheduler.Release] no
+	// step writes them and nothing frees them, even if it is cancelled.
+	Held bool
 
 	planned int // Computed, once the steps that were handed out have run
 }

@@ -126,6 +126,9 @@ func (m *Memory) From(addr uint64) []byte {
 	return nil
 }
 
+// Host implements [kernels.HostMemory].
+func (m *Memory) Host(x kernels.Tensor) ([]byte, error) { return m.span(x, x.Bytes()) }
+
 // span returns the first n bytes of x.
 func (m *Memory) span(x kernels.Tensor, n int) ([]byte, error) {
 	b := m.From(x.Addr)

@@ -1,0 +1,157 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"tacho/engine"
+	"tacho/engine/checkpoint"
+	"tacho/engine/model"
+)
+
+// A layout describes an Engine's KV cache.
+type layout struct {
+	// Meaning is all that decides what the bytes of a token are. It is the same at both ends.
+	Meaning map[string]string `json:"meaning"`
+	Shards  [][]int           `json:"shards"` // which of the model's KV heads each rank has
+	Slots   int               `json:"slots"`  // tokens in each tensor
+}
+
+// maxHeads bounds those of all shards together.
+const maxHeads = 1 << 12
+
+func meaningOf(ctx context.Context, e *engine.Engine, ckpt *checkpoint.Checkpoint) (map[string]string, error) {
+	weights, err := fingerprint(ctx, ckpt)
+	if err != nil {
+		return nil, err
+	}
+	c, b := e.Config, e.Budget
+	meaning := map[string]string{
+		"the weights' fingerprint": weights, "the weights' type": b.DType.String(), "the matrices' type": b.MatrixType.String(),
+		"the KV cache's type": b.KVDType.String(), "the number of layers": fmt.Sprint(len(c.Layers)),
+		"the attention window": fmt.Sprint(b.Windows), "the number of sink tokens": fmt.Sprint(b.Sinks),
+	}
+	if len(b.Windows) > 0 { // without reuse the sender gives up pages that a receiver with it needs
+		meaning["prefix reuse under that window"] = fmt.Sprint(b.ReusePrefixes)
+	}
+	c.EOS = nil
+	var settings map[string]json.RawMessage
+	text, err := json.Marshal(c)
+	if err == nil {
+		err = json.Unmarshal(text, &settings)
+	}
+	for name, value := range settings {
+		meaning["the model's "+name] = string(value)
+	}
+	return meaning, err
+}
+
+// fingerprint digests the start, middle and end of each tensor as its file has it, or the seeds of
+// dummy weights. That tells a model from its fine-tunes, but misses a change to a few elements.
+func fingerprint(ctx context.Context, ckpt *checkpoint.Checkpoint) (string, error) {
+	_, needed := model.Outline(ckpt.Config, ckpt.Config.DType)
+	weights, err := ckpt.OpenWeights(ctx, needed)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	for _, b := range weights.Source(needed...) {
+		fmt.Fprint(hash, b.Seed, b.Type)
+		n := min(len(b.Data), 256)
+		for _, at := range []int{0, (len(b.Data) - n) / 2, len(b.Data) - n} {
+			hash.Write(b.Data[at:][:n])
+		}
+	}
+	return fmt.Sprintf("%.8x", hash.Sum(nil)), weights.Close()
+}
+
+// A place is a head in a rank's shard.
+type place struct{ rank, head int }
+
+// A piece is neighbouring heads of a token, which one of the sender's ranks gives to one of the receiver's.
+type piece struct {
+	from, to place
+	heads    int
+}
+
+// match returns the pieces of a token in the order of the receiver's heads, or says how the ends differ.
+// With equal shards each is a piece. A head that the receiver has more than once travels as often.
+func match(sender, receiver layout) (pieces []piece, err error) {
+	if err := cmp.Or(compare(sender.Meaning, receiver.Meaning), sender.check(), receiver.check()); err != nil {
+		return nil, err
+	}
+	for rank, wanted := range receiver.Shards {
+		for at, head := range wanted {
+			to := place{rank, at}
+			if at > 0 {
+				if p := &pieces[len(pieces)-1]; sender.has(place{p.from.rank, p.from.head + p.heads}, head) {
+					p.heads++
+					continue
+				}
+			}
+			from := to
+			for other := 0; !sender.has(from, head); other++ {
+				if other == len(sender.Shards) {
+					return nil, fmt.Errorf("no rank of the context instance has the KV head %d", head)
+				}
+				from = place{other, slices.Index(sender.Shards[other], head)}
+			}
+			pieces = append(pieces, piece{from, to, 1})
+		}
+	}
+	return pieces, nil
+}
+
+func (l layout) has(p place, head int) bool {
+	return p.rank < len(l.Shards) && p.head >= 0 && p.head < len(l.Shards[p.rank]) && l.Shards[p.rank][p.head] == head
+}
+
+func (l layout) check() error {
+	heads := len(slices.Concat(l.Shards...))
+	if heads < 1 || max(heads, len(l.Shards)) > maxHeads || l.Slots < 1 || l.Slots > math.MaxInt32 {
+		return fmt.Errorf("no KV cache has %d tokens of %d heads in %d shards", l.Slots, heads, len(l.Shards))
+	}
+	return nil
+}
+
+func compare(sender, receiver map[string]string) error {
+	all := map[string]string{}
+	maps.Copy(all, sender)
+	maps.Copy(all, receiver)
+	var differences []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if s, r := sender[name], receiver[name]; s != r {
+			differences = append(differences, fmt.Sprintf("%s is %s and %s", brief(name), brief(s), brief(r)))
+		}
+	}
+	if len(differences) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the context and generation instances cannot share a KV cache, since %s; give both the same model and settings",
+		strings.Join(differences, ", "))
+}
+
+// brief makes text that the other end may have written fit for an error.
+func brief(text string) string {
+	switch text = strings.Map(printable, text); {
+	case text == "":
+		return "absent"
+	case len(text) > 160:
+		return text[:160] + "..."
+	}
+	return text
+}
+
+func printable(r rune) rune {
+	if r < ' ' || r > '~' {
+		return '?'
+	}
+	return r
+}

@@ -1,0 +1,99 @@
+package transfer
+
+import (
+	"errors"
+	"slices"
+
+	"tacho/kernels"
+)
+
+// export returns handles on the sender's cache, or says why the receiver gets none.
+func (l *Link) export(ours, theirs *greeting) (handles [][][]byte, noPeer string) {
+	switch {
+	case l.lanes == nil:
+		return nil, "the context instance is not on a GPU"
+	case ours.Host == "" || ours.Host != theirs.Host:
+		return nil, "the instances are on different hosts"
+	case ours.Process == theirs.Process:
+		return nil, "the instances are in one process"
+	}
+	handles = make([][][]byte, len(l.lanes))
+	for rank, lane := range l.lanes {
+		for _, x := range l.port.cache.shards[rank].tensors {
+			handle, err := lane.Export(x)
+			if err != nil {
+				return nil, "the KV cache cannot be shared: " + err.Error()
+			}
+			handles[rank] = append(handles[rank], handle)
+		}
+	}
+	return handles, ""
+}
+
+// importAll gives each of the receiver's ranks the shards that it reads, or says why it cannot.
+func (l *Link) importAll(sender *greeting) (noPeer string) {
+	c := l.port.cache
+	like := c.shards[0].tensors
+	switch {
+	case l.lanes == nil:
+		return "the generation instance is not on a GPU"
+	case len(sender.Handles) != len(sender.Layout.Shards) || slices.ContainsFunc(sender.Handles, func(h [][]byte) bool { return len(h) != len(like) }):
+		return "the context instance's handles do not fit its layout"
+	}
+	l.theirs = map[[2]int][]kernels.Tensor{}
+	for _, p := range l.pieces {
+		ranks := [2]int{p.from.rank, p.to.rank}
+		for _, handle := range sender.Handles[p.from.rank][len(l.theirs[ranks]):] {
+			addr, err := l.lanes[p.to.rank].Import(handle)
+			if err != nil {
+				return "the context instance's KV cache cannot be opened: " + err.Error()
+			}
+			x := kernels.NewTensor(addr, like[0].Type, sender.Layout.Slots, len(sender.Layout.Shards[p.from.rank]), c.headDim)
+			l.theirs[ranks] = append(l.theirs[ranks], x)
+		}
+	}
+	return ""
+}
+
+func (l *Link) copyFromPeer(ourSlots, theirSlots []run) error {
+	for _, p := range l.pieces {
+		ours, theirs := l.port.cache.shards[p.to.rank].tensors, l.theirs[[2]int{p.from.rank, p.to.rank}]
+		to, from, err := align(ourSlots, theirSlots, theirs[0].Shape[0])
+		if err != nil {
+			return err
+		}
+		var dst, src []kernels.Tensor
+		for i := range ours {
+			for j := range to {
+				dst, src = append(dst, view(ours[i], to[j], p.to, p.heads)), append(src, view(theirs[i], from[j], p.from, p.heads))
+			}
+		}
+		if err := l.lanes[p.to.rank].Copy(dst, src); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// align cuts our runs and those of a peer with so many slots into pairs of equal length.
+func align(ours, theirs []run, slots int) (dst, src []run, err error) {
+	if slices.ContainsFunc(theirs, func(r run) bool { return r[0] < 0 || r[1] < 1 || r[1] > slots-r[0] }) {
+		return nil, nil, errors.New("the other end offers slots outside its KV cache")
+	}
+	ours, theirs = slices.Clone(ours), slices.Clone(theirs)
+	cut := func(runs []run, n int) []run {
+		if runs[0] = (run{runs[0][0] + n, runs[0][1] - n}); runs[0][1] == 0 {
+			return runs[1:]
+		}
+		return runs
+	}
+	for len(ours) > 0 && len(theirs) > 0 {
+		n := min(ours[0][1], theirs[0][1])
+		dst, src = append(dst, run{ours[0][0], n}), append(src, run{theirs[0][0], n})
+		ours, theirs = cut(ours, n), cut(theirs, n)
+	}
+	if len(ours)+len(theirs) > 0 {
+		return nil, nil, errors.New("the other end offers more or fewer slots than were asked for")
+	}
+	return dst, src, nil
+}

@@ -1,0 +1,147 @@
+package transfer
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"tacho/kernels"
+)
+
+// stream moves some slots over the connection, in the direction of the Link: piece
+// by piece, in each layer by layer, keys before values, and in those token by token.
+func (l *Link) stream(slots []run) (err error) {
+	for _, p := range l.pieces {
+		at := p.to
+		if l.sends {
+			at = p.from
+		}
+		if s := &l.port.cache.shards[at.rank]; s.laned != nil {
+			err = l.streamStaged(s, slots, at, p.heads)
+		} else {
+			err = l.streamDirect(s, slots, at, p.heads)
+		}
+		if err != nil {
+			return plainly(err)
+		}
+	}
+	return nil
+}
+
+// maxVectors is the most that Linux takes in one readv or writev.
+const maxVectors = 1024
+
+// streamDirect moves bytes between the connection and the cache itself.
+func (l *Link) streamDirect(s *shard, slots []run, at place, heads int) error {
+	vectors := make([][]byte, 0, maxVectors)
+	for i, x := range s.tensors {
+		for _, r := range slots {
+			v, size := view(x, r, at, heads), x.Type.Size()
+			rows, width, pitch := v.Shape[0], v.Shape[1]*size, v.Stride[0]*size
+			if width == pitch {
+				rows, width = 1, rows*width
+			}
+			for row := range rows {
+				if vectors = append(vectors, s.host[i][int(v.Addr-x.Addr)+row*pitch:][:width]); len(vectors) < maxVectors {
+					continue
+				}
+				if err := l.carry(vectors...); err != nil {
+					return err
+				}
+				vectors = vectors[:0]
+			}
+		}
+	}
+	return l.carry(vectors...)
+}
+
+// streamStaged moves them through a Lane's staging memory, as many rows at a time as that holds.
+func (l *Link) streamStaged(s *shard, slots []run, at place, heads int) error {
+	lane := l.lanes[at.rank]
+	var batch []kernels.Tensor
+	staging, used := lane.Staging(), 0
+	flush := func() error {
+		views, bytes := batch, staging[:used]
+		if batch, used = batch[:0], 0; l.sends {
+			if err := lane.Read(views); err != nil {
+				return err
+			}
+		}
+		if err := l.carry(bytes); err != nil || l.sends {
+			return err
+		}
+		return lane.Write(views)
+	}
+	for _, x := range s.tensors {
+		for _, r := range slots {
+			for width := heads * x.Shape[2] * x.Type.Size(); r[1] > 0; {
+				if used+width > len(staging) {
+					if err := flush(); err != nil {
+						return err
+					}
+				}
+				n := min(r[1], (len(staging)-used)/width)
+				batch, used, r = append(batch, view(x, run{r[0], n}, at, heads)), used+n*width, run{r[0] + n, r[1] - n}
+			}
+		}
+	}
+	if used == 0 {
+		return nil
+	}
+	return flush()
+}
+
+// carry writes or fills all the vectors, and uses up the list.
+func (l *Link) carry(vectors ...[]byte) error {
+	if l.sends {
+		_, err := (*net.Buffers)(&vectors).WriteTo(l.conn)
+		return err
+	}
+	switch conn := l.conn.(type) {
+	case *net.TCPConn:
+		return readv(conn, vectors)
+	case *net.UnixConn:
+		return readv(conn, vectors)
+	}
+	for _, v := range vectors {
+		if _, err := io.ReadFull(l.conn, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readv(conn syscall.Conn, vectors [][]byte) error {
+	raw, err := conn.SyscallConn()
+	for err == nil && len(vectors) > 0 {
+		var n int
+		var failure error
+		err = raw.Read(func(fd uintptr) (done bool) {
+			n, failure = unix.Readv(int(fd), vectors)
+			return failure != unix.EAGAIN
+		})
+		switch {
+		case err != nil, failure == unix.EINTR:
+		case failure != nil:
+			err = os.NewSyscallError("readv", failure)
+		case n == 0:
+			err = io.ErrUnexpectedEOF
+		default:
+			vectors = skip(vectors, n)
+		}
+	}
+	return err
+}
+
+func skip(vectors [][]byte, bytes int) [][]byte {
+	for len(vectors) > 0 && bytes >= len(vectors[0]) {
+		bytes, vectors = bytes-len(vectors[0]), vectors[1:]
+	}
+	if bytes > 0 {
+		vectors[0] = vectors[0][bytes:]
+	}
+	return vectors
+}

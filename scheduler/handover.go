@@ -1,0 +1,52 @@
+package scheduler
+
+import (
+	"errors"
+	"slices"
+)
+
+// A Range is the positions from Start up to End.
+type Range struct{ Start, End int }
+
+func (seq *Seq) checkHandover() error {
+	if seq.Arrives && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2 || slices.Contains(seq.Stop, seq.Forced[0])) {
+		return errors.New("a sequence that arrives needs its first new token, which must not end it")
+	}
+	return nil
+}
+
+// Lacks returns the positions whose keys and values must be put in the pages of a sequence that
+// Arrives, once it is Held. The prefix cache had those before them, and the window hides any between.
+func (s *Scheduler) Lacks(seq *Seq) []Range {
+	lacks := []Range{{seq.Computed, seq.PromptLen}}
+	if from, to := s.Unseen(seq, seq.PromptLen); from < to && !s.limits.ReusePrefixes { // a page is remembered only whole
+		lacks = []Range{{0, from}, {to, seq.PromptLen}}
+	}
+	return slices.DeleteFunc(lacks, func(r Range) bool { return r.Start == r.End })
+}
+
+// Release takes back the pages of a sequence that is Held. If it is Done they
+// are freed. Otherwise they are taken to hold what it lacked, and it decodes.
+func (s *Scheduler) Release(seq *Seq) {
+	if !seq.Held {
+		return
+	}
+	if seq.Held = false; seq.Done {
+		s.pool.Release(&seq.Pages)
+		return
+	}
+	if seq.Computed, seq.planned = seq.PromptLen, seq.PromptLen; s.limits.ReusePrefixes {
+		s.pool.Remember(seq.Pages, seq.Tokens[:seq.Computed])
+	}
+	s.trim(seq)
+}
+
+// reserve gives a sequence that has just been admitted the pages that its prompt
+// will arrive in. One that was preempted has arrived before, and is computed here.
+func (s *Scheduler) reserve(seq *Seq) {
+	if seq.Held = seq.Arrives && seq.Preemptions == 0; seq.Held && !s.pool.Grow(&seq.Pages, seq.PromptLen) {
+		panic("scheduler: no pages are left for an admitted prompt")
+	}
+}
+
+func held(seq *Seq) bool { return seq.Held }
