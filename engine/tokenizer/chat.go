@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ardanlabs/jinja"
 
@@ -49,12 +50,9 @@ func (t *Tokenizer) WithChatTemplate(path string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(bytes.TrimSpace(source)) == 0 {
-		return nil, fmt.Errorf("the chat template in %s is empty", path)
-	}
-	compiled, err := template.Compile(string(source))
+	compiled, err := compileTemplate(path, string(source))
 	if err != nil {
-		return nil, fmt.Errorf("the chat template in %s does not compile: %w", path, err)
+		return nil, err
 	}
 	other := *t
 	other.chat = chatTemplate{path: path, template: compiled, specialTokens: t.chat.specialTokens, variables: t.chat.variables}
@@ -115,10 +113,21 @@ func newChatTemplate(dir string, config config) chatTemplate {
 	if source, c.path, c.err = findTemplate(dir, config); c.err != nil {
 		return c
 	}
-	if c.template, c.err = template.Compile(source); c.err != nil {
-		c.err = fmt.Errorf("the chat template in %s does not compile: %w; put a working one in %s", c.path, c.err, templateFile)
+	if c.template, c.err = compileTemplate(c.path, source); c.err != nil {
+		c.err = fmt.Errorf("%w; put a working one in %s", c.err, templateFile)
 	}
 	return c
+}
+
+func compileTemplate(path, source string) (*template.Template, error) {
+	if strings.TrimSpace(source) == "" {
+		return nil, fmt.Errorf("the chat template in %s is empty", path)
+	}
+	compiled, err := template.Compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("the chat template in %s does not compile: %w", path, err)
+	}
+	return compiled, nil
 }
 
 // findTemplate prefers the template's own file to the config.

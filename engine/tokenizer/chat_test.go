@@ -108,6 +108,7 @@ func TestBrokenTemplateFailsOnlyChat(t *testing.T) {
 		"none":              {config, `{}`, "has no chat template"},
 		"a number":          {config, `{"chat_template": 3}`, "neither a string nor a list"},
 		"no default":        {config, `{"chat_template": [7, {"name": "rag", "template": ""}]}`, `"default"`},
+		"empty":             {template, "", template + " is empty"},
 		"unclosed tag":      {config, `{"chat_template": "{{ a"}`, config + " does not compile"},
 		"unclosed block":    {template, `{% for m in messages %}`, template + " does not compile"},
 		"unknown filter":    {template, `{{ messages | nope }}`, "nope"},

@@ -38,7 +38,7 @@ func TestLoadExplainsBadFolders(t *testing.T) {
 		"vocab.json":     {files{"vocab.json": "{}"}, []string{"has vocab.json but no tokenizer.json"}},
 		"LFS pointer":    {files{"tokenizer.json": lfsPointer}, []string{"tokenizer.json is a Git LFS pointer", "git lfs pull"}},
 		"cut short":      {files{"tokenizer.json": sound[:20]}, []string{"tokenizer.json is not valid JSON at line 1, column 20", "download"}},
-		"empty file":     {files{"tokenizer.json": ""}, []string{"tokenizer.json is not valid JSON"}},
+		"empty file":     {files{"tokenizer.json": ""}, []string{"tokenizer.json is empty"}},
 		"an array":       {files{"tokenizer.json": "[]"}, []string{"tokenizer.json has an unexpected array"}},
 		"deep":           {files{"tokenizer.json": strings.Repeat("[", 101)}, []string{"tokenizer.json nests deeper than the limit of 100"}},
 		"Latin-1":        {files{"tokenizer.json": sound, "tokenizer_config.json": "{\"eos_token\": \"\xa7\"}"}, []string{"line 1 of", "as UTF-8"}},

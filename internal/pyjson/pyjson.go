@@ -18,6 +18,9 @@ const (
 // Unmarshal is [json.Unmarshal] that reads a bare Infinity, -Infinity or NaN
 // as a string of that word. Its errors complete a sentence about the text.
 func Unmarshal(text []byte, v any) error {
+	if len(bytes.TrimSpace(text)) == 0 {
+		return errors.New("is empty")
+	}
 	text, err := strict(text)
 	if err != nil {
 		return err

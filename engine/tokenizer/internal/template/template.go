@@ -51,7 +51,7 @@ func (t *Template) Render(vars map[string]jinja.Value) (string, error) {
 func (t *Template) render(vars map[string]jinja.Value, m *meter) (_ string, err error) {
 	defer recoverAs(&err)
 	all := m.hooks()
-	maps.Copy(all, vars)
+	maps.Copy(all, vars) // one with a hook's name is not callable, and fails the rendering
 	return t.metered.RenderValues(all)
 }
 
