@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// These two grow with the variables, so that a template that is linear in them always passes.
-	baseSteps = 10_000_000 // a step is a tag or an operand, and more for a large one
-	baseBytes = 16 << 20   // of one value, and of all that is written or appended
+	// These two are for an empty chat, and grow with the variables.
+	baseSteps = 3_000_000 // a step is a tag or an operand, and more for a large one
+	baseBytes = 16 << 20  // of one value, and of all that is written or appended
 
 	maxNesting = 100     // of brackets, and of lists and dictionaries
 	maxFrames  = 4000    // of Go's stack, where a macro's call takes ten or so

@@ -8,16 +8,16 @@ import (
 )
 
 const (
-	blanks = " \t\n"
 	quoted = `'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"`
 	code   = `(?:` + quoted + `|.)*?`
 )
 
 var (
 	// An unclosed tag runs to the end, so that no text is searched twice.
-	tagPattern  = regexp.MustCompile(`(?s)\{#.*?(?:#\}|$)|\{\{` + code + `(?:\}\}|$)|\{%` + code + `(?:%\}|$)`)
-	tagParts    = regexp.MustCompile(`(?s)^(..-?)(.*?)(-?)(?:[}%#]\})?$`)
-	wordPattern = regexp.MustCompile(`(?s)` + quoted + `|\d+\.\d+(?:[eE][-+]?\d*)?|\w+|\*\*|//|[=!<>]=|\S`)
+	tagPattern = regexp.MustCompile(`(?s)\{#.*?(?:#\}|$)|\{\{` + code + `(?:\}\}|$)|\{%` + code + `(?:%\}|$)`)
+	tagParts   = regexp.MustCompile(`(?s)^(..-?)(.*?)(-?)(?:[}%#]\})?$`)
+	// Like package jinja, this skips any other character, such as a no-break space.
+	wordPattern = regexp.MustCompile(`(?s)` + quoted + `|\d+\.\d+(?:[eE][-+]?\d*)?|\w+|\*\*|//|[=!<>]=|[-+*/%<>=,.:|~()[\]{}]`)
 )
 
 // split returns the tags of source and the texts around them, of which there is one more.
@@ -61,25 +61,18 @@ func meterTags(source string) (string, error) {
 		if open[1] == '%' && len(words) > 0 && (words[0] == "raw" || words[0] == "endraw") {
 			raw = words[0] == "raw"
 		}
-		written := text
-		if trim != "" {
-			written = strings.TrimLeft(written, blanks)
-		}
-		if i+1 < len(tags) && strings.HasPrefix(tags[i+1][2:], "-") {
-			written = strings.TrimRight(written, blanks)
-		}
-		if unreported += len(written); raw {
+		if unreported += lengthAfter(i, tags, texts); raw {
 			out.WriteString(tag + text)
 			unreported += len(tag)
 			continue
 		}
 		switch {
 		case open[1] == '#':
-			fmt.Fprintf(&out, "%s%s #}{%% set _ = _pass(%d) %s%%}", open, body, unreported, trim)
+			fmt.Fprintf(&out, "%s%s #}{%% set _passed = _pass(%d) %s%%}", open, body, unreported, trim)
 		case nesting(words) > maxNesting:
 			return "", fmt.Errorf("its brackets nest deeper than the limit of %d", maxNesting)
 		case open[1] == '%':
-			fmt.Fprintf(&out, "%s %s %%}{%% set _ = _pass(%d) %s%%}", open, meterStatement(words), unreported, trim)
+			fmt.Fprintf(&out, "%s %s %%}{%% set _passed = _pass(%d) %s%%}", open, meterStatement(words), unreported, trim)
 		default:
 			fmt.Fprintf(&out, "%s (%s)|_write(%d) %s}}", open, cmp.Or(meterExpression(words), "none"), unreported, trim)
 		}
@@ -87,6 +80,19 @@ func meterTags(source string) (string, error) {
 		unreported = 0
 	}
 	return out.String(), nil
+}
+
+// lengthAfter returns how much of the text after tag i the minuses leave.
+func lengthAfter(i int, tags, texts []string) int {
+	const blanks = " \t\n"
+	text := texts[i+1]
+	if strings.HasSuffix(tags[i][:len(tags[i])-2], "-") {
+		text = strings.TrimLeft(text, blanks)
+	}
+	if i+1 < len(tags) && strings.HasPrefix(tags[i+1][2:], "-") {
+		text = strings.TrimRight(text, blanks)
+	}
+	return len(text)
 }
 
 // nesting returns the depth of the deepest bracket.

@@ -27,6 +27,7 @@ var sound = []string{
 	`{% macro f(a, b=0, c='x=y') %}{{ a }}{{ b }}{{ c }}{{ caller() }}{% endmacro %}{% call f(1) %}z{% endcall %}`,
 	`{% set s %}a b{% endset %}{{ s.replace(' ', '-').split('-')|join('+')|indent(2, true)|list|tojson(indent=1) }}{{ s|replace('a', '')|length }}`,
 	"{% raw %}{{ a*b }} {% if %}{% endraw %}\n{% filter upper %}c{% endfilter %}{% for i in range(9, 0, -4) %}{{ i }}{% break %}{% endfor %}",
+	"{% for _ in [1, 2] %}{{\u00a0_ +\u00a01 }}{% endfor %}",
 	`{% macro down(n) %}{% if n %}{{ down(n - 1) }}{% endif %}.{% endmacro %}{{ down(200) }}`,
 }
 
@@ -94,6 +95,14 @@ func TestRunawaysEnd(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.100s: got %v, want %q", source, err, want)
 		}
+	}
+}
+
+func TestTrimmedBlanksCostNothing(t *testing.T) {
+	blanks := strings.Repeat(" ", 1000)
+	template := compile(t, "{% for i in range(9) -%}"+blanks+"{{ i }}"+blanks+"{%- endfor %}")
+	if got, err := template.render(nil, &meter{maxSteps: 1000, maxBytes: 500}); got != "012345678" {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 
