@@ -20,7 +20,7 @@ type topic struct{ title, patterns string }
 var topics = []topic{
 	{"Results", "run-name tag *result-filename output-file output-details strict-json show-report no-append-to-github-summary " +
 		"server-args-for-metrics hourly-price plot-throughput print-requests disable-tqdm"},
-	{"Profiling", "profile profile-* pd-separated allow-trace-dir"},
+	{"Profiling", "profile profile-* merge-profiles pd-separated allow-trace-dir"},
 	{"Datasets", "dataset-* gsp-* sharegpt-* random-*-len random-range-ratio random-image-count image-* mooncake-* prompt-suffix " +
 		"apply-chat-template tokenize-prompt use-trace-timestamps"},
 	{"Server", "base-url backend host port header api-key served-model-name enable-metrics stream-interval decode-log-interval " +
