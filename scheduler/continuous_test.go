@@ -3,6 +3,7 @@ package scheduler_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -192,11 +193,15 @@ func TestAWindowLetsMoreSequencesRunAtOnce(t *testing.T) {
 		for sinks, want := range map[int]int{0: 4, 1: 3} { // of three pages each, and one for the sinks
 			s := scheduler.New(kvcache.NewPool(12, 4), scheduler.Limits{Seqs: 9, Tokens: 52, PrefillRows: 99, Policy: policy, Window: 8, Sinks: sinks})
 			var seqs []*scheduler.Seq
-			for range want {
+			for range want + 1 {
 				seqs = append(seqs, &scheduler.Seq{Tag: "a", Tokens: make([]int32, 5), MaxLen: 45})
 			}
-			if got := len(steps(t, s, map[int][]*scheduler.Seq{0: seqs})); got != 40 {
-				t.Errorf("%v with %d sinks: %d sequences take %d steps for their 40 tokens", policy, sinks, want, got)
+			all := steps(t, s, map[int][]*scheduler.Seq{0: seqs})
+			if got := strings.Count(all[39], "a[43:44]"); got != want {
+				t.Errorf("%v with %d sinks: %d sequences end together, want %d", policy, sinks, got, want)
+			}
+			if policy != scheduler.MaxUtilization && seqs[want].Preemptions > 0 {
+				t.Errorf("%v with %d sinks admitted one too many", policy, sinks)
 			}
 		}
 	}
