@@ -86,10 +86,14 @@ func (e *Engine) Admits(r *Request) error {
 	if err := r.Check(e.Config, e.Budget.Context); err != nil {
 		return err
 	}
-	if b := e.Budget; (r.Probe != nil || r.Prefilled || r.Cut > 0) && (b.Policy != scheduler.StaticBatch || b.ReusePrefixes) {
-		return errors.New("a request can be probed, cut or prefilled only in a static batch that reuses no prefixes")
+	if b := e.Budget; r.Probe != nil && (b.Policy != scheduler.StaticBatch || b.ReusePrefixes) { // it must see each position just once
+		return errors.New("a request can be probed only in a static batch that reuses no prefixes")
 	}
-	if err := e.Holds(len(r.Prompt) + r.NewTokens); err != nil {
+	seq := r.sequence()
+	if err := e.scheduler.Check(seq); err != nil {
+		return err
+	}
+	if err := e.Holds(seq.MaxLen); err != nil {
 		return fmt.Errorf("the sequence does not fit: %w; shorten it, or raise --max-total-tokens or --mem-fraction-static", err)
 	}
 	return nil
@@ -106,10 +110,7 @@ func (e *Engine) Add(r Request) (*scheduler.Seq, error) {
 		}
 	}
 	r.tally = newTally(&r, e.Config.Vocab)
-	seq := &scheduler.Seq{
-		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced,
-		Cut: r.Cut, Fresh: r.Scores.fresh(len(r.Prompt)), Prefilled: r.Prefilled, Leaves: r.Leaves, Arrives: r.Arrives, Tag: &r,
-	}
+	seq := r.sequence()
 	if err := e.scheduler.Add(seq); err != nil {
 		return nil, err
 	}

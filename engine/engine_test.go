@@ -53,9 +53,12 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		"Temperature:NaN":           {Prompt: one, NewTokens: 1, Sampling: engine.Sampling{Temperature: math.NaN()}},
 		"TopP:1.5":                  {Prompt: one, NewTokens: 1, Sampling: engine.Sampling{TopP: 1.5}},
 		"positions of a probe must": {Prompt: one, NewTokens: 1, Probe: &engine.Probe{Positions: []int{1, 0}}},
+		"needs its first new token": {Prompt: one, NewTokens: 2, Prefilled: true},
 	} {
 		if _, err := e.Add(r); err == nil || !strings.Contains(err.Error(), want) || !e.Idle() {
 			t.Errorf("got %v, want %q", err, want)
+		} else if early := e.Admits(&r); early == nil || early.Error() != err.Error() {
+			t.Errorf("Admits gives %v, but Add %v", early, err)
 		}
 	}
 }

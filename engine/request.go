@@ -81,6 +81,13 @@ func (r *Request) Check(c checkpoint.Config, context int) error {
 	return nil
 }
 
+func (r *Request) sequence() *scheduler.Seq {
+	return &scheduler.Seq{
+		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced,
+		Cut: r.Cut, Fresh: r.Scores.fresh(len(r.Prompt)), Prefilled: r.Prefilled, Leaves: r.Leaves, Arrives: r.Arrives, Tag: r,
+	}
+}
+
 // extra returns the positions of w whose logits are wanted besides those that it samples from.
 func extra(w scheduler.Work) []int {
 	switch r := requestOf(w); {

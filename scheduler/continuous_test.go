@@ -165,6 +165,9 @@ func steps(t *testing.T, s *scheduler.Scheduler, arrivals map[int][]*scheduler.S
 			return all
 		}
 		work, step := s.Next(), ""
+		if len(work) == 0 {
+			t.Fatalf("nothing runs after %v", all)
+		}
 		for _, w := range work {
 			step += fmt.Sprintf("%s[%d:%d]", w.Seq.Tag, w.Start, w.Start+w.N)
 		}

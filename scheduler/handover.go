@@ -1,19 +1,9 @@
 package scheduler
 
-import (
-	"errors"
-	"slices"
-)
+import "slices"
 
 // A Range is the positions from Start up to End.
 type Range struct{ Start, End int }
-
-func (seq *Seq) checkHandover() error {
-	if seq.Arrives && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2 || slices.Contains(seq.Stop, seq.Forced[0])) {
-		return errors.New("a sequence that arrives needs its first new token, which must not end it")
-	}
-	return nil
-}
 
 // Lacks returns the positions whose keys and values must be put in the pages of a sequence that
 // Arrives, once it is Held. The prefix cache had those before them, and the window hides any between.
@@ -44,8 +34,8 @@ func (s *Scheduler) Release(seq *Seq) {
 // reserve gives a sequence that has just been admitted the pages that its prompt
 // will arrive in. One that was preempted has arrived before, and is computed here.
 func (s *Scheduler) reserve(seq *Seq) {
-	if seq.Held = seq.Arrives && seq.Preemptions == 0; seq.Held && !s.pool.Grow(&seq.Pages, seq.PromptLen) {
-		panic("scheduler: no pages are left for an admitted prompt")
+	if seq.Held = seq.Arrives && seq.Preemptions == 0; seq.Held {
+		s.claim(seq, seq.PromptLen)
 	}
 }
 

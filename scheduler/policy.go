@@ -41,14 +41,7 @@ func (s *Scheduler) plan(buffer []Work, ahead bool) []Work {
 
 func (p *plan) static() {
 	if len(p.running) == 0 {
-		l := load{pages: p.pool.Used()} // by sequences that are done, but Held
-		for len(p.waiting) > 0 {
-			if l = p.with(l, min(p.waiting[0].MaxLen, p.reach(p.waiting[0])+1)); !p.fits(l) {
-				break
-			}
-			p.recall(p.waiting[0])
-			p.admit()
-		}
+		p.gather()
 	}
 	if slices.ContainsFunc(p.running, held) {
 		return
@@ -64,6 +57,19 @@ func (p *plan) static() {
 	}
 	if len(p.step) == 0 {
 		p.decode()
+	}
+}
+
+// gather admits a static batch.
+func (p *plan) gather() {
+	d := demand{pages: p.pool.Used()} // by sequences that are done, but Held
+	for len(p.waiting) > 0 {
+		seq := p.waiting[0]
+		if d = p.with(d, p.reach(seq)+1); !p.fits(d) {
+			return
+		}
+		p.recall(seq)
+		p.admit()
 	}
 }
 
@@ -91,7 +97,7 @@ func (p *plan) join() {
 			return
 		}
 		p.admit()
-		p.pool.Grow(&seq.Pages, len(seq.Tokens))
+		p.claim(seq, len(seq.Tokens))
 		owed += p.owed(seq)
 		p.prefill(seq, p.chunkable(seq))
 	}
@@ -99,29 +105,11 @@ func (p *plan) join() {
 
 // owed returns how many more pages the policy keeps free for seq.
 func (p *plan) owed(seq *Seq) int {
-	tokens := min(seq.MaxLen-1, p.reach(seq))
+	tokens := p.reach(seq)
 	if p.limits.Policy == MaxUtilization {
 		tokens = min(tokens, len(seq.Tokens)+p.pool.PageSize())
 	}
 	return p.pool.PagesFor(tokens) - len(seq.Pages)
-}
-
-// reusable returns the tokens of seq that may come from the prefix cache.
-func (p *plan) reusable(seq *Seq) []int32 {
-	if !p.limits.ReusePrefixes {
-		return nil
-	}
-	return seq.Tokens[:min(seq.stale(), len(seq.Tokens)-1)] // the last one's logits are needed
-}
-
-func (p *plan) recall(seq *Seq) { p.pool.Recall(&seq.Pages, p.reusable(seq)) }
-
-// awaitsPrefix reports whether a running sequence is about to compute the next page that seq needs.
-func (p *plan) awaitsPrefix(seq *Seq) bool {
-	tokens, end := p.reusable(seq), (len(seq.Pages)+1)*p.pool.PageSize()
-	return end <= len(tokens) && slices.ContainsFunc(p.running, func(other *Seq) bool {
-		return other.Computed < end && end <= len(other.Tokens) && slices.Equal(other.Tokens[:end], tokens[:end])
-	})
 }
 
 // admit starts the first waiting sequence, after the pages that it has recalled.
@@ -137,6 +125,13 @@ func (p *plan) admit() {
 	p.reserve(seq)
 }
 
+// claim grows seq's table by pages that its admission has promised it.
+func (s *Scheduler) claim(seq *Seq, tokens int) {
+	if !s.pool.Grow(&seq.Pages, tokens) {
+		panic("scheduler: no pages are left for an admitted prompt")
+	}
+}
+
 // prefill gives seq as many of its tokens before goal as the step has room for.
 func (p *plan) prefill(seq *Seq, goal int) {
 	if seq.Held {
@@ -150,9 +145,7 @@ func (p *plan) prefill(seq *Seq, goal int) {
 	if n <= 0 {
 		return
 	}
-	if !p.pool.Grow(&seq.Pages, seq.planned+n) {
-		panic("scheduler: no pages are left for an admitted prompt")
-	}
+	p.claim(seq, seq.planned+n)
 	p.rows -= n
 	p.add(seq, n)
 }

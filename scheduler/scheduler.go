@@ -7,30 +7,11 @@
 package scheduler
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	"tacho/kvcache"
 )
-
-// Limits bound what runs at once.
-type Limits struct {
-	Seqs        int // in a batch
-	Tokens      int // in one sequence, and in all those of a static batch, at their full length
-	PrefillRows int // in one step; a longer prefill is cut into chunks
-	FreshRows   int // if positive, at most so many of those are of [Seq.Fresh] tokens
-
-	Policy        Policy
-	ReusePrefixes bool // a sequence starts after the full pages that an earlier one computed
-
-	// Window, if positive, is the most positions that a token attends to, its own
-	// included. Unless prefixes are reused, the pages behind it are freed.
-	Window int
-	// Sinks are leading tokens that stay in view. With any, the Window leaves prompts alone, and
-	// each later token has a step of its own, even after a preemption. They rule out ReusePrefixes.
-	Sinks int
-}
 
 // A Scheduler holds the sequences that are not done.
 type Scheduler struct {
@@ -45,61 +26,22 @@ func New(pool *kvcache.Pool, limits Limits) *Scheduler {
 	return &Scheduler{pool: pool, limits: limits}
 }
 
-// A load is what a batch needs when all its sequences have their full length.
-type load struct{ seqs, tokens, pages int }
-
-func (s *Scheduler) with(l load, maxLen int) load {
-	return load{l.seqs + 1, l.tokens + maxLen, l.pages + s.pool.PagesFor(maxLen-1)} // the last token is never computed
-}
-
-func (s *Scheduler) fits(l load) bool {
-	return l.seqs <= s.limits.Seqs && l.tokens <= s.limits.Tokens && l.pages <= s.pool.Pages()
-}
-
-// Holds returns an error unless sequences of these full lengths can run as one batch.
-// It reads only what never changes, so any goroutine may call it.
-func (s *Scheduler) Holds(lengths ...int) error {
-	var l load
-	for _, n := range lengths {
-		l = s.with(l, n)
-	}
-	switch {
-	case s.fits(l):
-		return nil
-	case l.tokens > s.limits.Tokens:
-		return fmt.Errorf("it needs %d tokens of KV cache, and %d are available", l.tokens, s.limits.Tokens)
-	case l.pages > s.pool.Pages():
-		return fmt.Errorf("it needs %d pages of KV cache, and %d are available", l.pages, s.pool.Pages())
-	}
-	return fmt.Errorf("it has %d sequences, and %d may run at once", l.seqs, s.limits.Seqs)
-}
-
 // Add queues seq, unless it could not even run alone.
 func (s *Scheduler) Add(seq *Seq) error {
-	static := s.limits.Policy == StaticBatch
-	switch {
-	case len(seq.Tokens) == 0 || seq.MaxLen <= len(seq.Tokens):
-		return fmt.Errorf("a sequence needs a prompt and room for a new token, but has %d of at most %d tokens", len(seq.Tokens), seq.MaxLen)
-	case seq.Fresh < 0 || seq.Fresh > len(seq.Tokens):
-		return fmt.Errorf("%d of a prompt's %d tokens cannot be fresh", seq.Fresh, len(seq.Tokens))
-	case seq.Prefilled && (len(seq.Forced) == 0 || seq.MaxLen < len(seq.Tokens)+2):
-		return errors.New("a prefilled sequence needs its first new token, and room for a second")
-	case (seq.Prefilled || seq.Cut > 0) && (!static || s.limits.ReusePrefixes):
-		return errors.New("a sequence can be cut or prefilled only in a static batch that reuses no prefixes")
-	}
-	if err := seq.checkHandover(); err != nil {
+	if err := s.Check(seq); err != nil {
 		return err
 	}
 	if err := s.Holds(seq.MaxLen); err != nil {
 		return fmt.Errorf("the sequence does not fit: %w", err)
 	}
 	seq.PromptLen, seq.Tokens = len(seq.Tokens), slices.Clone(seq.Tokens)
-	if seq.Prefilled {
-		seq.Computed, seq.Tokens = seq.PromptLen, append(seq.Tokens, seq.Forced[0])
-	} else if seq.Arrives {
+	if seq.skipsPrompt() {
 		seq.Tokens = append(seq.Tokens, seq.Forced[0])
 	}
-	if static { // with room for all that is to come, steps allocate nothing
+	if seq.Prefilled {
+		seq.Computed = seq.PromptLen
+	}
+	if s.limits.Policy == StaticBatch { // with room for all that is to come, steps allocate nothing
 		seq.Tokens = slices.Grow(seq.Tokens, seq.MaxLen-len(seq.Tokens))
 		seq.Pages = slices.Grow(seq.Pages, s.pool.PagesFor(seq.MaxLen))
 	}

@@ -34,6 +34,8 @@ type Seq struct {
 	planned int // Computed, once the steps that were handed out have run
 }
 
+func (seq *Seq) skipsPrompt() bool { return seq.Prefilled || seq.Arrives }
+
 // ready returns how many tokens the next step may reach. It counts one that the
 // running step is about to sample, unless that is the last, which is never computed.
 func (seq *Seq) ready() int { return min(max(len(seq.Tokens), seq.planned+1), seq.MaxLen-1) }

@@ -1,7 +1,5 @@
 package scheduler
 
-import "math"
-
 // Unseen returns the positions of seq that the token at a position does not
 // attend to, nor does any later one. It may be an empty range.
 func (s *Scheduler) Unseen(seq *Seq, position int) (from, to int) {
@@ -30,14 +28,16 @@ func (s *Scheduler) trim(seq *Seq) {
 	}
 }
 
-// reach returns how many tokens seq's table must grow to before it frees a page for each that it takes.
+// reach returns how many tokens seq's table must grow to before it ends, or frees a page for each that it takes.
 func (s *Scheduler) reach(seq *Seq) int {
+	full := seq.MaxLen - 1 // the last token is never computed
 	if s.limits.Window == 0 || s.limits.ReusePrefixes {
-		return math.MaxInt32
+		return full
 	}
-	// Both terms allow for a step that is planned before the one that runs has freed anything.
+	// The spare page and token are for a step that is planned before the one that runs has freed anything.
 	from, to := s.behind(seq)
-	return max(len(seq.Tokens)+1, (max(from, to)+s.pool.PagesFor(s.limits.Window)+1)*s.pool.PageSize())
+	pages := max(from, to) + s.pool.PagesFor(s.limits.Window) + 1
+	return min(full, max(len(seq.Tokens)+1, pages*s.pool.PageSize()))
 }
 
 // chunkable returns how many leading tokens of seq may be computed several at a time.
