@@ -32,7 +32,8 @@ func (w windows) newSinkSlots(b *kernels.Builder, s shape) (slots sinkSlots) {
 	return slots
 }
 
-// copySinks records those copies. They take the cache for words of 32 bits, which every device moves unchanged.
+// copySinks records those copies. They take a cache of any type for float32 words, which gather reads on every
+// device. No bit changes, since finite values of a narrower type never make up a NaN.
 func (w windows) copySinks(b *kernels.Builder, kv []kernels.KV, slots sinkSlots) {
 	if !slots.from.Present() {
 		return
