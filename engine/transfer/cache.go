@@ -66,8 +66,17 @@ func newShard(part engine.CacheShard, slots int) (s shard, err error) {
 	return s, nil
 }
 
-// A run is slots that follow each other: the first, and how many.
-type run [2]int
+// A run is slots that follow each other.
+type run struct {
+	First int `json:"first"`
+	N     int `json:"n"`
+}
+
+// cut takes the first n slots off r.
+func (r *run) cut(n int) run {
+	r.First, r.N = r.First+n, r.N-n
+	return run{r.First - n, n}
+}
 
 // slots returns where a page table keeps some positions of a prompt, and how many those are.
 func (c *cache) slots(pages []int32, promptLen int, ranges []scheduler.Range) (runs []run, tokens int, err error) {
@@ -82,8 +91,8 @@ func (c *cache) slots(pages []int32, promptLen int, ranges []scheduler.Range) (r
 				return nil, 0, fmt.Errorf("position %d has left the attention window", last)
 			}
 			slot, n := page*c.pageSize+offset, min(c.pageSize-offset, r.End-last)
-			if i := len(runs) - 1; i >= 0 && runs[i][0]+runs[i][1] == slot {
-				runs[i][1] += n
+			if i := len(runs) - 1; i >= 0 && runs[i].First+runs[i].N == slot {
+				runs[i].N += n
 			} else {
 				runs = append(runs, run{slot, n})
 			}
@@ -96,14 +105,15 @@ func (c *cache) slots(pages []int32, promptLen int, ranges []scheduler.Range) (r
 // view returns some slots and heads of a shard's tensor, as a matrix with a row for each slot.
 func view(x kernels.Tensor, r run, first place, heads int) kernels.Tensor {
 	dim := x.Shape[2]
-	return x.Flat().Slice(0, r[0], r[1]).Slice(1, first.head*dim, heads*dim)
+	return x.Flat().Slice(0, r.First, r.N).Slice(1, first.head*dim, heads*dim)
 }
+
+func (c *cache) headBytes() int { return c.headDim * c.shards[0].tensors[0].Type.Size() }
 
 // bytes returns the size of so many tokens' pieces.
 func (c *cache) bytes(pieces []piece, tokens int) (total int64) {
-	tensors := c.shards[0].tensors
 	for _, p := range pieces {
-		total += int64(tokens * len(tensors) * p.heads * c.headDim * tensors[0].Type.Size())
+		total += int64(tokens * len(c.shards[0].tensors) * p.heads * c.headBytes())
 	}
 	return total
 }

@@ -69,6 +69,9 @@ func writeFrame(w io.Writer, b body) error {
 	if err != nil {
 		return err
 	}
+	if len(text) > maxBody {
+		return fmt.Errorf("a frame would take %d bytes, and the most is %d; use larger pages", len(text), maxBody)
+	}
 	header := binary.LittleEndian.AppendUint32(append([]byte(magic), b.kind()), uint32(len(text)))
 	_, err = w.Write(append(header, text...))
 	return err

@@ -77,20 +77,18 @@ func (l *Link) copyFromPeer(ourSlots, theirSlots []run) error {
 
 // align cuts our runs and those of a peer with so many slots into pairs of equal length.
 func align(ours, theirs []run, slots int) (dst, src []run, err error) {
-	if slices.ContainsFunc(theirs, func(r run) bool { return r[0] < 0 || r[1] < 1 || r[1] > slots-r[0] }) {
+	if slices.ContainsFunc(theirs, func(r run) bool { return r.First < 0 || r.N < 1 || r.N > slots-r.First }) {
 		return nil, nil, errors.New("the other end offers slots outside its KV cache")
 	}
 	ours, theirs = slices.Clone(ours), slices.Clone(theirs)
-	cut := func(runs []run, n int) []run {
-		if runs[0] = (run{runs[0][0] + n, runs[0][1] - n}); runs[0][1] == 0 {
-			return runs[1:]
-		}
-		return runs
-	}
 	for len(ours) > 0 && len(theirs) > 0 {
-		n := min(ours[0][1], theirs[0][1])
-		dst, src = append(dst, run{ours[0][0], n}), append(src, run{theirs[0][0], n})
-		ours, theirs = cut(ours, n), cut(theirs, n)
+		n := min(ours[0].N, theirs[0].N)
+		if dst, src = append(dst, ours[0].cut(n)), append(src, theirs[0].cut(n)); ours[0].N == 0 {
+			ours = ours[1:]
+		}
+		if theirs[0].N == 0 {
+			theirs = theirs[1:]
+		}
 	}
 	if len(ours)+len(theirs) > 0 {
 		return nil, nil, errors.New("the other end offers more or fewer slots than were asked for")

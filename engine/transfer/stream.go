@@ -31,27 +31,32 @@ func (l *Link) stream(slots []run) (err error) {
 	return nil
 }
 
-// maxVectors is the most that Linux takes in one readv or writev.
-const maxVectors = 1024
+const (
+	maxVectors = 1024 // that Linux takes in one readv or writev
+	// A call moves only what the socket has or has room for, but pays for each vector that it is given.
+	batchBytes = 1 << 20
+)
 
 // streamDirect moves bytes between the connection and the cache itself.
 func (l *Link) streamDirect(s *shard, slots []run, at place, heads int) error {
-	vectors := make([][]byte, 0, maxVectors)
-	for i, x := range s.tensors {
+	headBytes := l.port.cache.headBytes()
+	first, pitch := at.head*headBytes, s.tensors[0].Shape[1]*headBytes
+	vectors, size := make([][]byte, 0, maxVectors), 0
+	for _, tensor := range s.host {
 		for _, r := range slots {
-			v, size := view(x, r, at, heads), x.Type.Size()
-			rows, width, pitch := v.Shape[0], v.Shape[1]*size, v.Stride[0]*size
+			rows, width := r.N, heads*headBytes
 			if width == pitch {
 				rows, width = 1, rows*width
 			}
 			for row := range rows {
-				if vectors = append(vectors, s.host[i][int(v.Addr-x.Addr)+row*pitch:][:width]); len(vectors) < maxVectors {
+				vectors, size = append(vectors, tensor[first+(r.First+row)*pitch:][:width]), size+width
+				if len(vectors) < maxVectors && size < batchBytes {
 					continue
 				}
 				if err := l.carry(vectors...); err != nil {
 					return err
 				}
-				vectors = vectors[:0]
+				vectors, size = vectors[:0], 0
 			}
 		}
 	}
@@ -75,16 +80,17 @@ func (l *Link) streamStaged(s *shard, slots []run, at place, heads int) error {
 		}
 		return lane.Write(views)
 	}
+	width := heads * l.port.cache.headBytes()
 	for _, x := range s.tensors {
 		for _, r := range slots {
-			for width := heads * x.Shape[2] * x.Type.Size(); r[1] > 0; {
+			for r.N > 0 {
 				if used+width > len(staging) {
 					if err := flush(); err != nil {
 						return err
 					}
 				}
-				n := min(r[1], (len(staging)-used)/width)
-				batch, used, r = append(batch, view(x, run{r[0], n}, at, heads)), used+n*width, run{r[0] + n, r[1] - n}
+				n := min(r.N, (len(staging)-used)/width)
+				batch, used = append(batch, view(x, r.cut(n), at, heads)), used+n*width
 			}
 		}
 	}

@@ -23,9 +23,8 @@ func TestARequestGetsTheTokensOfOneEngine(t *testing.T) {
 }
 
 // passAll moves some requests between two instances, and checks their tokens against those of the first alone.
-func passAll(t *testing.T, from, to instance) (ended []transfer.Transfer) {
+func passAll(t *testing.T, from, to instance, link *transfer.Link) (ended []transfer.Transfer) {
 	t.Helper()
-	link := connect(t, from, to, nil)
 	for id, length := range []int{1, 11, 30} {
 		r := request(uint64(id), length, 3)
 		want, err := from.engine.Add(r)
@@ -52,7 +51,8 @@ func TestTheEndsMayHaveOtherRanksAndPages(t *testing.T) {
 		t.Run(fmt.Sprint(c.from, " to ", c.to), func(t *testing.T) {
 			ckpt, other := fixture(t, "llama", c.Options), small
 			other.PageSize = 3
-			last := passAll(t, start(t, device(t, c.from), ckpt, small), start(t, device(t, c.to), ckpt, other))[2]
+			from, to := start(t, device(t, c.from), ckpt, small), start(t, device(t, c.to), ckpt, other)
+			last := passAll(t, from, to, connect(t, from, to, nil))[2]
 			if want := 30 * 2 * len(ckpt.Config.Layers) * c.heads * ckpt.Config.HeadDim * 4; last.Bytes != int64(want) || last.Duration <= 0 {
 				t.Errorf("the last transfer is %+v, want %d bytes", last, want)
 			}

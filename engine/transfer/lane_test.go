@@ -1,0 +1,179 @@
+package transfer_test
+
+import (
+	"bytes"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"tacho/engine/checkpoint"
+	"tacho/kernels"
+)
+
+// A board is the KV tensors of some stand-in GPUs, which are CPU devices with lanes. A handle is an index.
+type board struct {
+	tensors []kernels.Tensor
+	bytes   [][]byte
+	sealed  bool // nothing can be imported
+}
+
+type gpu struct {
+	kernels.Device
+	*board
+}
+
+type gpus struct {
+	kernels.Group
+	members []kernels.Device
+}
+
+func (g gpus) Members() []kernels.Device { return g.members }
+
+func (b *board) llama(t testing.TB, ranks, pageSize int) instance {
+	t.Helper()
+	dev, o := device(t, ranks), small
+	if group, ok := dev.(kernels.Group); ok {
+		g := gpus{Group: group}
+		for _, member := range group.Members() {
+			g.members = append(g.members, gpu{member, b})
+		}
+		dev = g
+	} else {
+		dev = gpu{dev, b}
+	}
+	o.PageSize = pageSize
+	return start(t, dev, fixture(t, "llama", checkpoint.Options{}), o)
+}
+
+func (g gpu) Alloc(t kernels.DType, shape ...int) (kernels.Tensor, error) {
+	x, err := g.Device.Alloc(t, shape...)
+	if err != nil || len(shape) != 4 {
+		return x, err
+	}
+	host, err := g.Device.(kernels.HostMemory).Host(x)
+	g.tensors, g.bytes = append(g.tensors, x), append(g.bytes, host)
+	return x, err
+}
+
+// OpenLane has staging for a few rows and a part of one.
+func (g gpu) OpenLane() (kernels.Lane, error) { return lane{g.board, make([]byte, 1700)}, nil }
+
+type lane struct {
+	*board
+	staging []byte
+}
+
+// rows leaves out any that is in no tensor.
+func (b *board) rows(matrices []kernels.Tensor) (rows [][]byte) {
+	for _, x := range matrices {
+		for row := range x.Shape[0] {
+			v := x.Slice(0, row, 1)
+			for i, whole := range b.tensors {
+				if v.Addr >= whole.Addr && v.Addr+uint64(v.Bytes()) <= whole.Addr+uint64(whole.Bytes()) {
+					rows = append(rows, b.bytes[i][v.Addr-whole.Addr:][:v.Bytes()])
+				}
+			}
+		}
+	}
+	return rows
+}
+
+func (b *board) scatter(dst []kernels.Tensor, src []byte) error {
+	for _, row := range b.rows(dst) {
+		if len(src) < len(row) {
+			return errors.New("an illegal address")
+		}
+		src = src[copy(row, src):]
+	}
+	return nil
+}
+
+func (l lane) Staging() []byte { return l.staging }
+
+func (l lane) Read(src []kernels.Tensor) error {
+	all := slices.Concat(l.rows(src)...)
+	copy(l.staging[:len(all)], all)
+	return nil
+}
+
+func (l lane) Write(dst []kernels.Tensor) error { return l.scatter(dst, l.staging) }
+
+func (l lane) Copy(dst, src []kernels.Tensor) error {
+	return l.scatter(dst, slices.Concat(l.rows(src)...))
+}
+
+func (l lane) Export(x kernels.Tensor) ([]byte, error) {
+	return []byte{byte(slices.IndexFunc(l.tensors, func(y kernels.Tensor) bool { return y.Addr == x.Addr }))}, nil
+}
+
+func (l lane) Import(handle []byte) (uint64, error) {
+	if l.sealed || len(handle) != 1 || int(handle[0]) >= len(l.tensors) {
+		return 0, errors.New("no access")
+	}
+	return l.tensors[handle[0]].Addr, nil
+}
+
+func (lane) Close() error { return nil }
+
+// An editor replaces a word in what it reads by one as long, or fails at a write that starts so.
+type editor struct {
+	net.Conn
+	old, new, fatal string
+}
+
+func (e editor) Read(p []byte) (int, error) {
+	n, err := e.Conn.Read(p)
+	return copy(p, bytes.ReplaceAll(p[:n], []byte(e.old), []byte(e.new))), err
+}
+
+func (e editor) Write(p []byte) (int, error) {
+	if e.fatal != "" && bytes.HasPrefix(p, []byte(e.fatal)) {
+		return 0, net.ErrClosed
+	}
+	return e.Conn.Write(p)
+}
+
+// elsewhere has the sender take the receiver for another process.
+func elsewhere(conn net.Conn) net.Conn { return editor{Conn: conn, old: `"process"`, new: `"pRoCeSz"`} }
+
+func TestEachPathIsNamedAndGivesTheSameTokens(t *testing.T) {
+	abroad := func(conn net.Conn) net.Conn { return editor{Conn: conn, old: `"host"`, new: `"hosz"`} }
+	for _, c := range []struct {
+		from, to int // ranks on stand-in GPUs, or zero for the CPU
+		sealed   bool
+		wrap     func(net.Conn) net.Conn
+		path     string
+	}{
+		{1, 1, false, elsewhere, "peer-to-peer"},
+		{1, 2, false, elsewhere, "peer-to-peer"},
+		{2, 1, false, elsewhere, "peer-to-peer"},
+		{1, 2, false, nil, "socket, through pinned memory (the instances are in one process)"},
+		{2, 1, false, abroad, "(the instances are on different hosts)"},
+		{1, 1, true, elsewhere, "cannot be opened: no access)"},
+		{0, 1, false, elsewhere, "(the context instance is not on a GPU)"},
+		{1, 0, false, elsewhere, "socket"},
+	} {
+		b := &board{sealed: c.sealed}
+		open := func(ranks, pageSize int) instance {
+			if ranks == 0 {
+				return llama(t, small)
+			}
+			return b.llama(t, ranks, pageSize)
+		}
+		from, to := open(c.from, 5), open(c.to, 3)
+		link := connect(t, from, to, c.wrap)
+		if passAll(t, from, to, link); !strings.HasSuffix(link.Path, c.path) {
+			t.Errorf("the path is %q, want %q", link.Path, c.path)
+		}
+	}
+}
+
+func TestCopiesFromAPeerCountOnlyIfItKeptItsPages(t *testing.T) {
+	b := &board{}
+	from, to := b.llama(t, 1, 4), b.llama(t, 1, 4)
+	link := connect(t, from, to, func(conn net.Conn) net.Conn { return editor{Conn: elsewhere(conn), fatal: "tachoKV1R"} })
+	pass(t, from, to, link, 1, request(1, 9, 3))
+	wantFailure(t, to, "closed the connection")
+}
