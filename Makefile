@@ -1,6 +1,7 @@
 PYTHON ?= python3
 CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(shell command -v nvcc))
 CUTLASS_HOME ?=
+NCCL_HOME ?=
 
 MAKEFLAGS += --no-print-directory
 
@@ -54,6 +55,7 @@ test: $(if $(CUDA_HOME),test-cuda) $(if $(CAN_CROSS),test-arm)
 	@test -n '$(CUDA_HOME)' || echo "not run here: CUDA on the simulator, which needs the toolkit (set CUDA_HOME)"
 	@test -n '$(CAN_CROSS)' || echo "not run here: the NEON variants under emulation, which needs $(CROSS_CC) and qemu-aarch64"
 	@test -n '$(CUTLASS_HOME)' || echo "not run here: the simulator's layouts against CuTe (set CUTLASS_HOME)"
+	@test -n '$(NCCL_HOME)' || echo "not run here: our declarations of NCCL against its header and library (set NCCL_HOME)"
 	@echo "not run here: the comparisons with transformers, which download gpt2, and the openai package (make test-models)"
 	@test -n "$$TACHO_TOKENIZER_CORPUS" || echo "not run here: other people's tokenizers (set TACHO_TOKENIZER_CORPUS)"
 	@for isa in avx2 avx512f avx512_bf16 avx512_vnni; do grep -qw $$isa /proc/cpuinfo || echo "not run here: the variants for $$isa, which this processor lacks"; done
@@ -70,6 +72,7 @@ test-cuda: gpu-kit
 	$(BUILD) sim sim-asan sim-tests
 	ctest --test-dir build --output-on-failure --no-tests=error
 	bench/kit/check-symbols.sh build/tacho '$(CUDA_HOME)'
+	$(if $(NCCL_HOME),bench/kit/check-nccl.sh '$(NCCL_HOME)' '$(CUDA_HOME)')
 	bench/kit/test.sh
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=forward) 'Variants|OneGraph'
 	$(call CUDA_TEST,sim,TACHO_SIM_ORDER=backward TACHO_SIM_ARCH=80) 'Variants|OneGraph'

@@ -6,7 +6,7 @@
 # Stages go from cheap to dear, and go on after a failure. Each gets five minutes.
 # OUT_DIR gets log.txt, summary.txt, result rows and traces. On the simulator the sizes are tiny.
 set -uo pipefail
-all_stages=(driver conformance variants fixtures files sanitizer ceilings ops sweep formats models server pytorch)
+all_stages=(driver conformance variants fixtures files sanitizer ceilings ops sweep formats models server pytorch nccl parallel)
 kit=$(cd "$(dirname "$0")" && pwd)
 skipped=77 # the status of a stage whose tool is absent
 
@@ -25,7 +25,7 @@ stage_driver() {
 
 stage_conformance() { "$kit/conformance" "$kit/conformance.fatbin"; }
 
-stage_variants() { tests -test.skip 'MachineCode|RealShapes|OnTheSimulator|TestFiles'; }
+stage_variants() { tests -test.skip 'MachineCode|RealShapes|OnTheSimulator|TestFiles|TestCollectives'; }
 
 stage_fixtures() {
   local model flags status=0 ways=("" --disable-cuda-graph "--dtype float16" "--dtype float32")
@@ -137,6 +137,30 @@ stage_pytorch() {
   if $simulated; then flags=(--device cpu --input-len 4 --output-len 2); fi
   tacho info --json --device cpu --model-path meta-llama/Llama-3.2-1B --json-model-override-args "$overrides" |
     python3 "$kit/torch_one_batch.py" "${flags[@]}" | tee -a "$out/results.jsonl"
+}
+
+# have_nccl takes PyTorch's copy where the system has none.
+have_nccl() {
+  loads() { [ -z "$(LD_PRELOAD=libnccl.so.2 env true 2>&1)" ]; }
+  loads || LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$(python3 -c 'import nvidia.nccl as n; print(list(n.__path__)[0])')/lib
+  export LD_LIBRARY_PATH
+  loads || { echo "there is no libnccl.so.2" && exit $skipped; }
+}
+
+stage_nccl() {
+  have_nccl
+  NCCL_DEBUG=WARN tests -test.run TestCollectives
+}
+
+stage_parallel() {
+  tacho info --device cuda --base-gpu-id 1 --skip-self-check >/dev/null || { echo "there is no second GPU" && exit $skipped; }
+  have_nccl
+  local status=0
+  check testdata/llama --tp-size 2 || status=1
+  check testdata/qwen3 --tp-size 2 --disable-cuda-graph || status=1
+  sweep tp2 meta-llama/Llama-3.1-8B 1 128 64 --tp-size 2 || status=1
+  sweep tp2 meta-llama/Llama-3.1-8B 8 1024 16 --tp-size 2 || status=1
+  return $status
 }
 
 # rows FILE PROGRAM runs an awk program, with each row's keys in v.

@@ -22,6 +22,11 @@ export PATH=$scratch/bin:$PATH LD_LIBRARY_PATH=$build/sim XDG_CACHE_HOME=$scratc
 grep -q '^files  *PASS' "$scratch/out/summary.txt"
 [ "$(grep -c '^ceilings for .*float.* [0-9.]*[1-9][0-9.]* GB/s' "$scratch/out/summary.txt")" = 3 ]
 [ "$(grep -c '^server, .* [1-9][0-9]* token/s' "$scratch/out/summary.txt")" = 2 ]
+grep -q '^nccl  *PASS' "$scratch/out/summary.txt"
+grep -q '^parallel  *SKIPPED' "$scratch/out/summary.txt"
+
+TACHO_SIM_DEVICES=2 "$scratch/the kit/run.sh" "$scratch/two" nccl parallel || { tail -n 100 "$scratch/two/log.txt" && exit 1; }
+[ "$(grep -c PASS "$scratch/two/summary.txt")" = 2 ]
 
 # A stage that fails is reported, and the next one still runs.
 if TACHO_SIM_ARCH=75 "$scratch/the kit/run.sh" "$scratch/old" driver fixtures >/dev/null; then

@@ -11,10 +11,11 @@ function(add_sim_test name simulator)
 endfunction()
 
 set(cases kernel_test.cc ordering_test.cc driver_test.cc)
-set_source_files_properties(harness.cc cublaslt_test.cc cute_test.cc ${cases} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(harness.cc cublaslt_test.cc nccl_test.cc cute_test.cc ${cases}
+                            PROPERTIES COMPILE_OPTIONS -O0)
 
-add_sim_test(sim-test sim ${cases} ${probes} cublaslt_test.cc numbers_test.cc)
-target_link_libraries(sim-test PRIVATE sim-matmul)
+add_sim_test(sim-test sim ${cases} ${probes} cublaslt_test.cc nccl_test.cc numbers_test.cc)
+target_link_libraries(sim-test PRIVATE sim-matmul sim-collectives)
 add_sim_test(sim-asan-test sim-asan ${cases} ${probes})
 
 set(CUTLASS_HOME "" CACHE PATH "CUTLASS, for the test of the fragment layouts")
