@@ -10,16 +10,16 @@ trap 'rm -rf "$scratch"' EXIT
 {
   echo '#include <stdio.h>'
   echo '#define SHOW(x) printf("%s = %zu\n", #x, (size_t)(x));'
-  echo 'int main(void) {'
+  echo 'int main() {'
   grep -oP '\bnccl\w+(?= = )' "$api" | sed 's/.*/SHOW(&)/'
-  grep -oP '\bnccl\w+(?=;)' "$api" | sed 's/.*/SHOW(sizeof(&)) SHOW(_Alignof(&))/'
+  grep -oP '\bnccl\w+(?=;)' "$api" | sed 's/.*/SHOW(sizeof(&)) SHOW(alignof(&))/'
   echo '}'
-} >"$scratch/facts.c"
+} >"$scratch/facts.cc"
 
 # After the real header, a function that is declared otherwise does not compile.
-${CC:-cc} -include "$api" "$scratch/facts.c" -o "$scratch/ours"
-${CC:-cc} -isystem "$2/include" -isystem "$2/targets/$(uname -m)-linux/include" -include "$1/include/nccl.h" \
-  -include "$api" "$scratch/facts.c" -o "$scratch/real"
+${CXX:-c++} -include "$api" "$scratch/facts.cc" -o "$scratch/ours"
+${CXX:-c++} -isystem "$2/include" -isystem "$2/targets/$(uname -m)-linux/include" -include "$1/include/nccl.h" \
+  -include "$api" "$scratch/facts.cc" -o "$scratch/real"
 "$scratch/ours" >"$scratch/ours.txt"
 grep -q 'sizeof(ncclUniqueId)' "$scratch/ours.txt"
 "$scratch/real" | diff "$scratch/ours.txt" - || { echo "$api differs from nccl.h" && exit 1; }

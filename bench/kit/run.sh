@@ -6,7 +6,7 @@
 # Stages go from cheap to dear, and go on after a failure. Each gets five minutes.
 # OUT_DIR gets log.txt, summary.txt, result rows and traces. On the simulator the sizes are tiny.
 set -uo pipefail
-all_stages=(driver conformance variants fixtures files sanitizer ceilings ops sweep formats models server pytorch nccl parallel)
+all_stages=(driver conformance variants fixtures files nccl sanitizer ceilings ops sweep formats models parallel server pytorch)
 kit=$(cd "$(dirname "$0")" && pwd)
 skipped=77 # the status of a stage whose tool is absent
 

@@ -74,6 +74,7 @@ Settings read_settings() {
   s.driver = number("TACHO_SIM_DRIVER", 13000, 1000, 99999);
   s.devices = number("TACHO_SIM_DEVICES", 1, 0, 16);
   s.memory = number("TACHO_SIM_MEMORY", std::min(host_memory / 2, 80ul << 30), 1, 256ul << 30);
+  s.patience = number("TACHO_SIM_PATIENCE", 120, 1, 86400);
   s.skip_prefix = text("TACHO_SIM_SKIP");
   read_fault(s);
   return s;

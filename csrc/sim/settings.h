@@ -19,6 +19,7 @@ struct Settings {
   std::string fault_prefix;
   uint64_t fault_launch;  // counted from 1
   std::string skip_prefix;
+  int patience;  // in seconds
 };
 
 // Reads the environment on first use. Throws Error for a bad value.

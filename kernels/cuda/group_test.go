@@ -189,6 +189,7 @@ func TestAbortFreesAWaitingRankOnTheSimulator(t *testing.T) {
 				t.Errorf("rank %d ends with %v", rank, err)
 			}
 		}
+		says(t, sum300(g), "enough")
 	})
 }
 

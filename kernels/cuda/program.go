@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,6 +52,9 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	p.collective = slices.ContainsFunc(ops, func(op kernels.Op) bool { return op.Def.Collective() })
 	if err := d.do(func() error { return p.compile(ops) }); err != nil {
 		_ = p.Close() // the first error is the one that tells
+		if p.collective && d.group != nil {
+			err = cmp.Or(context.Cause(d.group.life), err)
+		}
 		return nil, err
 	}
 	return p, nil

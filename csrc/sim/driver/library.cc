@@ -1,6 +1,7 @@
 #include "driver/library.h"
 
 #include "driver/memory.h"
+#include "settings.h"
 
 using namespace sim;
 
@@ -17,6 +18,8 @@ struct Held {
 };
 
 }  // namespace
+
+int tachoSimPatience() { return settings().patience; }
 
 CUresult tachoSimLaunch(const LibraryKernel *kernel, CUstream stream) {
   return call_in_context(kernel->name, [&](Context &context) {

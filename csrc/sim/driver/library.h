@@ -31,3 +31,6 @@ struct LibraryKernel {
 }  // namespace sim
 
 extern "C" CUresult tachoSimLaunch(const sim::LibraryKernel *kernel, CUstream stream);
+
+// The seconds of TACHO_SIM_PATIENCE, once cuInit has succeeded.
+extern "C" int tachoSimPatience();

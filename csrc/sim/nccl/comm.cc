@@ -5,11 +5,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <set>
 #include <thread>
+
+#include "driver/library.h"
 
 namespace sim::nccl {
 namespace {
@@ -64,11 +65,7 @@ bool device_has_faulted() {
 
 }  // namespace
 
-Deadline::Deadline() {
-  static const char *const text = getenv("TACHO_SIM_PATIENCE");
-  static const int seconds = text && atoi(text) > 0 ? atoi(text) : 120;
-  end_ = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
-}
+Deadline::Deadline() : end_(std::chrono::steady_clock::now() + std::chrono::seconds(tachoSimPatience())) {}
 
 ncclResult_t call(const char *name, const std::function<void()> &body) {
   try {

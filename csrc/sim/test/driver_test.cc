@@ -89,7 +89,7 @@ TEST(devices_are_apart_and_say_what_they_are) {
   Gpu second(1);
   REFUSED(INVALID_HANDLE, first.sync());
   REFUSED(INVALID_VALUE, cuMemsetD8Async(address(memory), 0, 4, second.stream));
-  REFUSED(INVALID_VALUE, second.launch("increment", {memory, memory}));
+  REFUSED(INVALID_VALUE, second.launch("increment", {memory, memory, 1, false}));
   EXPECT(has_printed("which is memory of device 0"));
   CUuuid uuids[2];
   for (int i : {0, 1}) OK(cuDeviceGetUuid(&uuids[i], i));
