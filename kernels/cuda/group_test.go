@@ -21,10 +21,9 @@ import (
 	"tacho/kernels/optest"
 )
 
-func openGroup(t *testing.T, o Options, top Topology) kernels.Group {
+func openGroup(t *testing.T, top Topology) kernels.Group {
 	t.Helper()
-	o.NoSelfCheck = true
-	g, err := OpenGroup(t.Context(), o, top)
+	g, err := OpenGroup(t.Context(), Options{NoSelfCheck: true}, top)
 	must(t, err)
 	t.Cleanup(func() { must(t, g.Close()) })
 	return g
@@ -34,7 +33,7 @@ func openGroup(t *testing.T, o Options, top Topology) kernels.Group {
 func TestCollectives(t *testing.T) {
 	count, err := Count()
 	must(t, err)
-	g := openGroup(t, Options{}, Topology{Ranks: min(count, 2)})
+	g := openGroup(t, Topology{Ranks: min(count, 2)})
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		for _, o := range []kernels.Options{{}, {Graph: true}, {Graph: true, Timed: true}} {
 			if err := optest.CheckCollectives(g, dtype, o); err != nil {
@@ -116,7 +115,7 @@ func TestRanksAgreeAndOverlapOnTheSimulator(t *testing.T) {
 		const taken = 1 << 30
 		_, err := open(t, Options{GPU: 3}).Alloc(kernels.F32, taken/4)
 		must(t, err)
-		g := openGroup(t, Options{}, Topology{Ranks: 4})
+		g := openGroup(t, Topology{Ranks: 4})
 		for i, dev := range g.Members() {
 			if info := dev.Info(); info.Rank != i || info.Ranks != 4 || info.Memory != g.Info().Memory || info.PrefillRows != 2048 || !info.Overlap {
 				t.Errorf("member %d has %+v", i, info)
@@ -139,7 +138,7 @@ func TestATopologyIsCheckedOnTheSimulator(t *testing.T) {
 			_, err := OpenGroup(t.Context(), Options{}, top)
 			says(t, err, want)
 		}
-		if g := openGroup(t, Options{}, Topology{Ranks: 2, GPUs: []int{3, 1}}).(*group); g.ranks[0].GPU != 3 || g.ranks[1].GPU != 1 {
+		if g := openGroup(t, Topology{Ranks: 2, GPUs: []int{3, 1}}).(*group); g.ranks[0].GPU != 3 || g.ranks[1].GPU != 1 {
 			t.Error("the ranks are not on the GPUs that were named")
 		}
 		says(t, sum300(open(t, Options{})), "needs a group of GPUs")
@@ -158,7 +157,7 @@ func TestNCCLMayBeAbsentOnTheSimulator(t *testing.T) {
 
 func TestAMismatchFailsEveryRankOnTheSimulator(t *testing.T) {
 	onFourGPUs(t, func() {
-		g := openGroup(t, Options{}, Topology{Ranks: 2})
+		g := openGroup(t, Topology{Ranks: 2})
 		for _, err := range onRanks(g, func(dev kernels.Device) error { return sum(dev, 4+dev.Info().Rank) }) {
 			says(t, err, "ncclAllReduce of 5 elements")
 		}
@@ -167,7 +166,7 @@ func TestAMismatchFailsEveryRankOnTheSimulator(t *testing.T) {
 
 func TestAbortFreesAWaitingRankOnTheSimulator(t *testing.T) {
 	onFourGPUs(t, func() {
-		g, cause, started := openGroup(t, Options{}, Topology{Ranks: 2}), errors.New("enough"), make(chan struct{})
+		g, cause, started := openGroup(t, Topology{Ranks: 2}), errors.New("enough"), make(chan struct{})
 		for rank, err := range onRanks(g, func(dev kernels.Device) error {
 			p, err := summing(dev, 4, kernels.Options{Graph: true})
 			if err == nil {
@@ -211,7 +210,7 @@ func twoNodes(t *testing.T, other func(kernels.Group)) kernels.Group {
 	t.Helper()
 	top := Topology{Ranks: 4, Nodes: 2, Node: 1, Address: os.Getenv("TACHO_TEST_NODE_0")}
 	if top.Address != "" {
-		other(openGroup(t, Options{}, top))
+		other(openGroup(t, top))
 		t.SkipNow()
 	}
 	free, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -226,7 +225,7 @@ func twoNodes(t *testing.T, other func(kernels.Group)) kernels.Group {
 			t.Error("node 1 failed")
 		}
 	})
-	return openGroup(t, Options{}, top)
+	return openGroup(t, top)
 }
 
 func TestANodeMayFinishFirstOnTheSimulator(t *testing.T) {
