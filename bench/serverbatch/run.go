@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 
@@ -19,7 +18,7 @@ import (
 
 type run struct {
 	Options
-	dial func(ctx context.Context, network, address string) (net.Conn, error) // nil but in tests
+	network client.Network // nil but in tests
 
 	server *client.Client
 	model  client.Model

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"tacho/bench"
+	"tacho/bench/internal/client/clienttest"
 	"tacho/engine/tokenizer"
 )
 
@@ -127,36 +127,19 @@ func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// oneConn is a listener that has a single connection.
-type oneConn struct {
-	net.Listener
-	conn net.Conn
-}
-
-func (l *oneConn) Close() error { return nil }
-
-func (l *oneConn) Accept() (conn net.Conn, _ error) {
-	if conn, l.conn = l.conn, nil; conn == nil {
-		return nil, net.ErrClosed
-	}
-	return conn, nil
-}
-
 // play runs the sweep, and wants an error with those parts, or none. It returns the saved rows.
 func (s *script) play(errorParts ...string) (rows []object) {
 	s.Helper()
 	var err error
 	synctest.Test(s.T, func(t *testing.T) {
-		s.dial = func(context.Context, string, string) (net.Conn, error) {
-			near, far := net.Pipe()
-			_ = http.Serve(&oneConn{conn: far}, s) // it returns once it has handed the connection on
-			return near, nil
-		}
+		network := new(clienttest.Network)
+		defer network.Close()
+		network.Serve("server:http", s)
+		s.network = network
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		s.cancel = cancel
 		err = s.run.run(ctx)
-		time.Sleep(time.Hour) // for the server's goroutines to end
 	})
 	if (err != nil) != (errorParts != nil) {
 		s.Fatalf("the error is %v, want %q\n%s", err, errorParts, &s.log)

@@ -48,8 +48,8 @@ func (r *run) connect(url string) (err error) {
 	if r.server, err = client.New(url, headers); err != nil {
 		return err
 	}
-	if r.server.Timeout = patience; r.dial != nil {
-		r.server.Transport.DialContext = r.dial
+	if r.server.Timeout = patience; r.network != nil {
+		r.server.Network = r.network
 	}
 	return nil
 }

@@ -25,8 +25,8 @@ func (o *Options) url(defaultPort int) string {
 
 func (r *run) client(url string) (*client.Client, error) {
 	c, err := client.New(url, r.Headers)
-	if err == nil && r.dial != nil {
-		c.Transport.DialContext = r.dial
+	if err == nil && r.network != nil {
+		c.Network = r.network
 	}
 	return c, err
 }
@@ -79,7 +79,7 @@ func (r *run) readInfo(ctx context.Context) error {
 	if err == nil {
 		r.info = info
 	}
-	if errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || ctx.Err() != nil {
+	if errors.As(err, new(net.Error)) || errors.Is(err, io.ErrUnexpectedEOF) || ctx.Err() != nil {
 		return err
 	}
 	return nil

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"tacho/bench/internal/client"
+
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -183,6 +185,17 @@ func TestHowAReplyIsJudged(t *testing.T) {
 			})
 			s.has(s.bench(asks("a", 3), c.err), "%s", c.want)
 		})
+	}
+}
+
+func TestAnEndlessReplyIsCutOff(t *testing.T) {
+	for want, r := range map[string]*reply{ // their pages are never touched
+		"over the limit of 256 MiB":         {text: make([]byte, client.MaxReply)},
+		"over the limit of 16777216 chunks": {chunks: make([]chunk, maxTokens)},
+	} {
+		if err := r.add(triton, ask{}, []byte(`{"text_output": "a"}`), 0); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
 

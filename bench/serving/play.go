@@ -137,7 +137,7 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// watch measures how long a goroutine that is ready waits for its turn, as one with a chunk to read does.
+// watch measures how long a chunk waits to be read: for a goroutine to get its turn, and behind the chunks of other streams.
 func (p *play) watch(ctx context.Context) {
 	const period = 10 * time.Millisecond
 	for {
@@ -146,7 +146,7 @@ func (p *play) watch(ctx context.Context) {
 			return
 		}
 		runtime.Gosched() // a timer's goroutine would jump the queue
-		p.stall = append(p.stall, ms(time.Since(due)))
+		p.stall = append(p.stall, ms(max(time.Since(due), p.server.Backlog())))
 	}
 }
 

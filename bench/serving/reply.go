@@ -35,10 +35,14 @@ const maxTokens = 1 << 24
 var errAborted = errors.New("the server aborted the request")
 
 func (r *reply) add(p protocol, a ask, data []byte, at time.Duration) error {
-	switch p {
-	case native:
+	switch {
+	case len(r.text)+len(data) > client.MaxReply && p != native: // whose events each replace the text
+		return client.ErrTooLong
+	case len(r.chunks) == maxTokens:
+		return fmt.Errorf("the reply is over the limit of %d chunks", maxTokens)
+	case p == native:
 		return r.addNative(a, data, at)
-	case triton:
+	case p == triton:
 		return r.addTriton(data, at)
 	}
 	return r.addOpenAI(data, at)

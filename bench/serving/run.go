@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -27,7 +27,7 @@ import (
 type run struct {
 	Options
 	backend
-	dial func(ctx context.Context, network, address string) (net.Conn, error) // nil but in tests
+	network client.Network // nil but in tests
 
 	server     *client.Client
 	info       client.Info
@@ -107,7 +107,7 @@ func (r *run) describe(requests []dataset.Request) {
 	}
 	var files syscall.Rlimit // Go has raised it as far as it may
 	burst := min(len(requests), cmp.Or(r.MaxConcurrency, math.MaxInt))
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && uint64(burst)+16 > files.Cur {
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && uint64(burst+16+runtime.GOMAXPROCS(0)) > files.Cur {
 		r.warnf("up to %d requests may be open at once, but this process may open only %d files; raise `ulimit -n`, or set --max-concurrency", burst, files.Cur)
 	}
 }

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +19,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"tacho/bench"
+	"tacho/bench/internal/client/clienttest"
 	"tacho/bench/internal/dataset"
 	"tacho/engine/tokenizer"
 )
@@ -55,11 +54,11 @@ type stage struct {
 	out, log strings.Builder
 	ctx      context.Context
 	start    time.Time
+	servers  clienttest.Network
 
-	mu      sync.Mutex
-	servers map[string]*pipes
-	pages   map[string]string // replies to control calls, by path
-	calls   []call
+	mu    sync.Mutex
+	pages map[string]string // replies to control calls, by path
+	calls []call
 }
 
 // A call is what a server got.
@@ -75,51 +74,16 @@ type call struct {
 func onStage(t *testing.T, backend string, test func(*stage)) {
 	r := testRun(t, backend)
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{T: t, run: r, ctx: t.Context(), start: time.Now(), servers: map[string]*pipes{}, pages: map[string]string{}}
-		r.Out, r.Log, r.dial = &s.out, &s.log, s.dialPipe
+		s := &stage{T: t, run: r, ctx: t.Context(), start: time.Now(), pages: map[string]string{}}
+		r.Out, r.Log, r.network = &s.out, &s.log, &s.servers
+		defer s.servers.Close()
 		test(s)
-		for _, p := range s.servers {
-			must(t, p.server.Close())
-		}
-		time.Sleep(time.Minute) // for the servers' goroutines to end
 	})
-}
-
-// pipes is a listener in memory.
-type pipes struct {
-	net.Listener
-	server *http.Server
-	conns  chan net.Conn
-	closed chan struct{}
-}
-
-func (p *pipes) Close() error { close(p.closed); return nil }
-
-func (p *pipes) Accept() (net.Conn, error) {
-	select {
-	case c := <-p.conns:
-		return c, nil
-	case <-p.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (s *stage) dialPipe(_ context.Context, _, address string) (net.Conn, error) {
-	if p := s.servers[address]; p != nil {
-		near, far := net.Pipe()
-		select {
-		case p.conns <- far:
-			return near, nil
-		case <-p.closed:
-		}
-	}
-	return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 }
 
 // listen starts a server that answers the backend's path with generate, and others from s.pages.
 func (s *stage) listen(address string, generate func(call)) *http.Server {
-	p := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
-	p.server = &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return s.servers.Serve(address, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := call{url: r.Host + r.URL.Path, header: r.Header, at: time.Since(s.start), ResponseWriter: w, ctx: r.Context()}
 		body, _ := io.ReadAll(r.Body)
 		_ = json.Unmarshal(body, &c.body) // a control call has none
@@ -133,10 +97,7 @@ func (s *stage) listen(address string, generate func(call)) *http.Server {
 		} else {
 			http.NotFound(w, r)
 		}
-	})}
-	s.servers[address] = p
-	go p.server.Serve(p) //nolint:errcheck // it ends by being closed
-	return p.server
+	}))
 }
 
 func (s *stage) serve(generate func(call)) *http.Server {

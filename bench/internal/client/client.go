@@ -10,15 +10,14 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -29,19 +28,19 @@ import (
 	"unicode"
 )
 
-// maxReply bounds a reply or an event that is held in memory.
-const maxReply = 256 << 20
-
 // A Client calls one server.
 type Client struct {
 	// Timeout bounds each call but [Client.Stream], unless its context ends sooner.
 	Timeout time.Duration
-	// Transport opens the connections. Tests replace its DialContext.
-	Transport *http.Transport
+	// Network is the system's, but in tests.
+	Network Network
 
 	base    string
+	address string
+	tls     *tls.Config // nil for plain HTTP
 	header  http.Header
 	secrets secrets
+	loops   loops
 }
 
 // New returns a client for the server at baseURL. It sends the URL's user and
@@ -54,9 +53,14 @@ func New(baseURL string, headers []string) (*Client, error) {
 		return nil, errors.New("the server's URL must be like http://HOST:PORT or https://HOST/PATH, with no query")
 	}
 	c := &Client{
-		Timeout:   10 * time.Minute,
-		Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true},
-		header:    http.Header{"Content-Type": {"application/json"}, "User-Agent": {"tacho"}},
+		Timeout: 10 * time.Minute,
+		Network: system{},
+		address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme)),
+		header:  http.Header{"Content-Type": {"application/json"}, "User-Agent": {"tacho"}},
+		loops:   newLoops(),
+	}
+	if u.Scheme == "https" {
+		c.tls = &tls.Config{ServerName: u.Hostname()}
 	}
 	for _, v := range []struct{ name, scheme string }{{"API_KEY", ""}, {"OPENAI_API_KEY", "Bearer "}} {
 		if key := strings.TrimSpace(os.Getenv(v.name)); key != "" && !c.set("Authorization", v.scheme+key) {
@@ -79,16 +83,6 @@ func New(baseURL string, headers []string) (*Client, error) {
 	return c, nil
 }
 
-// dial opens a connection that leaves no TIME_WAIT behind. Those would use up
-// the local ports at some 500 requests a second, and slow each connect long before.
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0) // it works without
-	}
-	return conn, err
-}
-
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
 // set adds a header, and reports whether it is well formed.
@@ -105,8 +99,8 @@ func (c *Client) set(name, value string) bool {
 func (c *Client) URL() string { return c.base }
 
 // Call sends body as JSON, unless it is nil, and reads the reply into reply:
-// nil drops it, an [io.Writer] gets its bytes, and any other is filled from JSON.
-// A status that is not 2xx gives an [*Error].
+// nil drops it, an [io.Writer] gets its bytes however many, a *string its text,
+// and any other is filled from JSON. A status that is not 2xx gives an [*Error].
 func (c *Client) Call(ctx context.Context, method, path string, body, reply any) (err error) {
 	var sent []byte
 	if body != nil {
@@ -116,53 +110,22 @@ func (c *Client) Call(ctx context.Context, method, path string, body, reply any)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("no reply within %v", c.Timeout))
 	defer cancel()
-	defer func() { err = c.explain(method, path, err) }()
-	got, err := c.send(ctx, method, path, sent, nil)
-	if err != nil {
-		return err
-	}
-	defer got.Close()
-	if w, ok := reply.(io.Writer); ok {
-		_, err = io.Copy(w, got)
-		return err
-	}
-	text, err := io.ReadAll(io.LimitReader(got, maxReply))
-	if err != nil || reply == nil {
-		return err
-	}
-	if err := json.Unmarshal(text, reply); err != nil {
-		return Malformed(text)
-	}
-	return nil
-}
-
-// send returns the body of a reply with a good status.
-func (c *Client) send(ctx context.Context, method, path string, body []byte, more http.Header) (io.ReadCloser, error) {
-	r, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	r.Header, r.Host = c.header, cmp.Or(c.header.Get("Host"), r.Host)
-	if more != nil {
-		r.Header = maps.Clone(c.header)
-		maps.Copy(r.Header, more)
-	}
-	reply, err := c.Transport.RoundTrip(r)
-	if err != nil {
-		return nil, err
-	}
-	if reply.StatusCode/100 == 2 {
-		return reply.Body, nil
-	}
-	defer reply.Body.Close()
-	text, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<20)) // the status is news enough
-	if bytes.HasPrefix(text, []byte("data:")) {
-		first, _ := newEvents(bytes.NewReader(text)).next()
-		text = first.data
-	}
-	said := message(text)
-	if to := reply.Header.Get("Location"); to != "" {
-		said = "it redirects to " + to
-	}
-	return nil, &Error{Status: reply.StatusCode, Reason: strings.TrimSuffix(reply.Status+": "+said, ": ")}
+	return c.exchange(ctx, method, path, sent, nil, func(r response) error {
+		if w, ok := reply.(io.Writer); ok {
+			_, err := io.Copy(w, r.Body)
+			return err
+		}
+		text, err := io.ReadAll(io.LimitReader(r.Body, MaxReply+1))
+		switch page, isText := reply.(*string); {
+		case err != nil:
+			return err
+		case len(text) > MaxReply:
+			return ErrTooLong
+		case isText:
+			*page = string(text)
+		case reply != nil && json.Unmarshal(text, reply) != nil:
+			return Malformed(text)
+		}
+		return nil
+	})
 }

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -153,56 +151,16 @@ func TestMetricsSumLabelledSamples(t *testing.T) {
 	}
 }
 
-func TestEventsHoweverTheyAreFramed(t *testing.T) {
-	for stream, want := range map[string]string{
-		"data: {1}\n\ndata: {2}\n\n":                                  "{1}|{2}|",
-		"\uFEFFdata:{1}\r\n\r\ndata:{2}\r\rdata: {3}":                 "{1}|{2}|{3}|",
-		": ping\n\nevent: a\nid: 1\nretry: 5\ndata: {1}\n\ndata:\n\n": "{1}|",
-		"data: {\"a\":\r\n: ping\r\ndata: [1]}\r\n\r\n":               "{\"a\":\n[1]}|",
-		"data: {1}\ndata: {2}\ndata: [DONE]\n":                        "{1}|{2}|[DONE]|",
-		"{\"a\": 1}\n{\"a\": 2}":                                      `{"a": 1}|{"a": 2}|`,
-		"{\n  \"data\": [\n    {},\n    {}\n  ]\n}\n":                 "{\n\"data\": [\n{},\n{}\n]\n}|",
-		"data: " + strings.Repeat("x", 5000) + "\n\n":                 strings.Repeat("x", 5000) + "|",
-	} {
-		for _, r := range []io.Reader{strings.NewReader(stream), iotest.OneByteReader(strings.NewReader(stream))} {
-			got, events := "", newEvents(r)
-			for e, ok := events.next(); ok; e, ok = events.next() {
-				got += string(e.data) + "|"
-			}
-			if got != want {
-				t.Errorf("%q gave %q, want %q", stream, got, want)
-			}
-		}
-	}
+func TestAnEarlyRefusalIsHeardOverAFailedSend(t *testing.T) {
+	c := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+		http.Error(w, "too large", http.StatusRequestEntityTooLarge)
+	})
+	_, err := c.Stream(t.Context(), "/generate", make([]byte, 32<<20), nil, nil)
+	wantError(t, err, "413 Request Entity Too Large: too large")
 }
 
-func TestHowStreamsEnd(t *testing.T) {
-	const first = "data: {\"text\": \"error\", \"error\": null}\n\n"
-	for _, c := range []struct {
-		rest, err string
-		done      bool
-	}{
-		{rest: "data: [DONE]\n\ndata: {}\n\n", done: true},
-		{rest: ""},
-		{rest: `data: {"error": {"message": "no room"}}`, err: "error in the stream: no room"},
-		{rest: `data: {"object": "error", "message": "no room"}`, err: "error in the stream: no room"},
-		{rest: "event: error\ndata: no room\n\n", err: "error in the stream: no room"},
-		{rest: `error: {"message": "no room"}`, err: "error in the stream: no room"},
-		{rest: `data: {"cut`, err: "before its reply was complete"},
-	} {
-		client := serve(t, func(w http.ResponseWriter, _ *http.Request) {
-			if strings.HasSuffix(c.rest, "cut") {
-				w.Header().Set("Content-Length", "1000")
-			}
-			fmt.Fprint(w, first+c.rest)
-		})
-		events, start := 0, time.Now()
-		end, err := client.Stream(t.Context(), "/generate", nil, nil, func([]byte, time.Time) error { events++; return nil })
-		if events != 1 || end.Done != c.done || end.At.Before(start) || c.err == "" && err != nil {
-			t.Errorf("%q: %d events, %+v, %v", c.rest, events, end, err)
-		}
-		if c.err != "" {
-			wantError(t, err, c.err)
-		}
-	}
+func TestHeadersHaveALimit(t *testing.T) {
+	c := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Long", strings.Repeat("x", maxHead)) })
+	wantError(t, c.StopProfile(t.Context()), "headers are over the limit of 1 MiB")
 }

@@ -109,12 +109,12 @@ var labelledSample = regexp.MustCompile(`(?m)^([\w:]+)\{.*\}[ \t]+(\S+)`)
 func (c *Client) Metrics(ctx context.Context) (map[string]float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	var page bytes.Buffer
+	var page string
 	if err := c.Call(ctx, http.MethodGet, "/metrics", nil, &page); err != nil {
 		return nil, err
 	}
 	sums := map[string]float64{}
-	for _, m := range labelledSample.FindAllStringSubmatch(page.String(), -1) {
+	for _, m := range labelledSample.FindAllStringSubmatch(page, -1) {
 		if v, err := strconv.ParseFloat(m[2], 64); err == nil {
 			sums[m[1]] += v
 		}

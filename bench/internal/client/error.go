@@ -3,12 +3,26 @@ package client
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
 
 	"tacho/bench/internal/results"
 )
+
+// The limits of what a server may send. JSON may nest as deeply as encoding/json allows, which is 10,000 levels.
+const (
+	// MaxReply is the most bytes in a reply that is held whole, or in one event of a stream.
+	MaxReply = 256 << 20
+
+	maxHead      = 1 << 20 // the status line and the headers
+	maxChunkLine = 4 << 10 // the line that gives a chunk's size
+	maxComplaint = 1 << 20 // what is read of the words of an error
+)
+
+// ErrTooLong is the error for passing [MaxReply].
+var ErrTooLong = fmt.Errorf("the reply is over the limit of %d MiB", MaxReply>>20)
 
 // An Error is a call that failed.
 type Error struct {
@@ -54,7 +68,7 @@ func (c *Client) explain(method, path string, err error) error {
 		e.Reason = "the server closed the connection before its reply was complete"
 	}
 	// Redact first: half a key would not be found.
-	reason := []rune(strings.Join(strings.Fields(c.Redact(e.Reason)), " "))
+	reason := []rune(strings.Join(strings.Fields(c.Redact(e.Reason[:min(len(e.Reason), maxComplaint)])), " "))
 	if len(reason) > 500 {
 		reason = append(reason[:500], []rune("...")...)
 	}
@@ -63,7 +77,9 @@ func (c *Client) explain(method, path string, err error) error {
 }
 
 // message finds the sentence in the body of an error, as the usual servers nest it.
-func message(body []byte) string {
+func message(body []byte) string { return messageWithin(body, 4) }
+
+func messageWithin(body []byte, levels int) string {
 	var text string
 	if json.Unmarshal(body, &text) == nil {
 		return text
@@ -71,8 +87,8 @@ func message(body []byte) string {
 	var object map[string]json.RawMessage
 	_ = json.Unmarshal(body, &object) // what is not an object is quoted whole
 	for _, key := range []string{"error", "message", "detail"} {
-		if inner, ok := object[key]; ok {
-			if text := message(inner); text != "" {
+		if inner, ok := object[key]; ok && levels > 0 {
+			if text := messageWithin(inner, levels-1); text != "" {
 				return text
 			}
 		}

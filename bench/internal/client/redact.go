@@ -15,7 +15,7 @@ const redacted = "[redacted]"
 type secrets struct {
 	mu      sync.Mutex
 	known   []string
-	pattern *regexp.Regexp
+	pattern *regexp.Regexp // of known; nil until it is needed
 }
 
 var wordLike = regexp.MustCompile(`^\w(.{0,5}\w)?$`)
@@ -29,6 +29,16 @@ func (s *secrets) add(secret string) {
 	}
 	quoted, _ := json.Marshal(secret) // a string always encodes
 	s.known = append(s.known, secret, string(quoted[1:len(quoted)-1]), strings.ReplaceAll(secret, "/", `\/`), url.QueryEscape(secret))
+	s.pattern = nil
+}
+
+// finder returns what matches any secret, or nil if there is none.
+func (s *secrets) finder() *regexp.Regexp {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pattern != nil || s.known == nil {
+		return s.pattern
+	}
 	var forms []string
 	for _, form := range s.known {
 		if wordLike.MatchString(form) { // so that the key 1 does not eat the digits of 512
@@ -39,6 +49,7 @@ func (s *secrets) add(secret string) {
 	}
 	s.pattern = regexp.MustCompile(strings.Join(forms, "|"))
 	s.pattern.Longest()
+	return s.pattern
 }
 
 // shortestUnnamed is the length from which any header's value may be a key.
@@ -60,10 +71,7 @@ var userInfo = regexp.MustCompile(`://[^/\s"]+@`)
 
 // Redact returns text without the credentials that c knows, and those of any URL.
 func (c *Client) Redact(text string) string {
-	c.secrets.mu.Lock()
-	pattern := c.secrets.pattern
-	c.secrets.mu.Unlock()
-	if pattern != nil {
+	if pattern := c.secrets.finder(); pattern != nil {
 		text = pattern.ReplaceAllLiteralString(text, redacted)
 	}
 	return userInfo.ReplaceAllLiteralString(text, "://"+redacted+"@")

@@ -1,8 +1,8 @@
 package client
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"time"
 )
+
+const doneEvent = "[DONE]"
 
 // An End is how a stream ended.
 type End struct {
@@ -19,32 +21,83 @@ type End struct {
 
 // Stream posts body, with more headers if there are any, and calls each with the
 // data of every event and the time at which it was read from the connection.
-// The data is valid only during the call. A whole reply is one event.
+// The data is valid only during the call. A whole reply is one event. Other
+// streams may be waiting to be read while each runs, so it must not block.
 //
 // It ends at [DONE], at the end of the reply, or with an [*Error]: for a bad
 // status, an event that reports an error, or an error from each. Only ctx bounds it.
-func (c *Client) Stream(ctx context.Context, path string, body []byte, more http.Header, each func(data []byte, at time.Time) error) (end End, err error) {
-	reply, err := c.send(ctx, http.MethodPost, path, body, more)
-	if err != nil {
-		return end, c.explain(http.MethodPost, path, err)
-	}
-	defer reply.Close()
-	for events := newEvents(reply); err == nil && !end.Done; {
-		e, ok := events.next()
-		if !ok {
-			err = events.lines.Err()
-			break
+func (c *Client) Stream(ctx context.Context, path string, body []byte, more http.Header, each func(data []byte, at time.Time) error) (End, error) {
+	s := newStream(each)
+	err := c.exchange(ctx, http.MethodPost, path, body, more, func(r response) error {
+		s.framing = newFraming(r.Response)
+		s.over = s.framing.complete()
+		// A loop can read neither what is already buffered nor what is encrypted.
+		for buffer := make([]byte, r.rest.Size()); !s.over && (r.rest.Buffered() > 0 || c.tls != nil); {
+			s.read(r.rest, buffer)
 		}
-		switch end.At = e.at; {
-		case e.failure || reportsError(e.data):
-			err = errors.New("error in the stream: " + message(e.data))
-		case string(e.data) == "[DONE]":
-			end.Done = true
-		default:
-			err = each(e.data, e.at)
+		if s.over {
+			return s.err
+		}
+		return c.loops.follow(ctx, c.Network, r.conn, s)
+	})
+	return s.end, err
+}
+
+// A stream is a reply whose body is being read.
+type stream struct {
+	framing framing
+	events  events
+	each    func(data []byte, at time.Time) error
+
+	end  End
+	over bool
+	err  error // why, unless all is well
+}
+
+func newStream(each func(data []byte, at time.Time) error) *stream {
+	s := &stream{each: each}
+	s.events.each = s.take
+	return s
+}
+
+// read reads once. Events that came together get one time, so that they do not seem apart by the time taken to parse them.
+func (s *stream) read(from io.Reader, buffer []byte) {
+	n, readErr := from.Read(buffer)
+	err := s.write(buffer[:n], time.Now())
+	switch {
+	case err != nil:
+	case s.framing.complete(), errors.Is(readErr, io.EOF) && s.framing.untilClose:
+		err = s.events.finish(false)
+	case readErr != nil:
+		err = cmp.Or(s.events.finish(true), readErr)
+	default:
+		return
+	}
+	if s.over = true; !s.end.Done {
+		s.err = err
+	}
+}
+
+func (s *stream) write(in []byte, at time.Time) (err error) {
+	for len(in) > 0 && !s.framing.complete() && err == nil {
+		var body []byte
+		if body, in, err = s.framing.cut(in); len(body) > 0 {
+			err = s.events.write(body, at)
 		}
 	}
-	return end, c.explain(http.MethodPost, path, err)
+	return err
+}
+
+// take returns an error if nothing after e is to be read.
+func (s *stream) take(e event) error {
+	switch s.end.At = e.at; {
+	case e.failure || reportsError(e.data):
+		return errors.New("error in the stream: " + message(e.data))
+	case string(e.data) == doneEvent:
+		s.end.Done = true
+		return io.EOF
+	}
+	return s.each(e.data, e.at)
 }
 
 func reportsError(data []byte) bool {
@@ -53,96 +106,4 @@ func reportsError(data []byte) bool {
 	}
 	var event struct{ Error, Object any }
 	return json.Unmarshal(data, &event) == nil && (event.Error != nil && event.Error != "" || event.Object == "error")
-}
-
-type event struct {
-	data    []byte
-	at      time.Time
-	failure bool
-}
-
-// events reads server-sent events, and what servers send in their place: bare
-// lines of JSON, and data lines with no blank line between them. An SSE library
-// drops the former, joins the latter, allocates for each event and cannot tell
-// when its bytes came.
-type events struct {
-	from    io.Reader
-	lines   *bufio.Scanner
-	readAt  time.Time
-	afterCR bool
-	held    bool // the scanner's line opens the next event
-	data    []byte
-}
-
-func newEvents(from io.Reader) *events {
-	s := &events{from: from}
-	s.lines = bufio.NewScanner(s)
-	s.lines.Buffer(make([]byte, 1024), maxReply)
-	s.lines.Split(s.splitLine)
-	return s
-}
-
-// Read notes the time, so that events that came together do not seem apart by the time taken to parse them.
-func (s *events) Read(p []byte) (int, error) {
-	n, err := s.from.Read(p)
-	if n > 0 {
-		s.readAt = time.Now()
-	}
-	return n, err
-}
-
-// splitLine ends a line at LF, CR or both.
-func (s *events) splitLine(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	if s.afterCR && len(data) > 0 && data[0] == '\n' {
-		advance, data = 1, data[1:]
-	}
-	line, _, ended := bytes.Cut(data, []byte("\n"))
-	line, _, atCR := bytes.Cut(line, []byte("\r"))
-	switch {
-	case ended || atCR:
-		s.afterCR = atCR
-		return advance + len(line) + 1, line, nil
-	case atEOF && len(line) > 0:
-		return advance + len(line), line, nil
-	}
-	return 0, nil, nil
-}
-
-func (s *events) next() (e event, ok bool) {
-	s.data = s.data[:0]
-	for s.held || s.lines.Scan() {
-		s.held = false
-		line := bytes.TrimPrefix(s.lines.Bytes(), []byte("\uFEFF"))
-		if len(line) == 0 && len(s.data) > 0 {
-			break
-		}
-		name, value, isField := bytes.Cut(line, []byte(":"))
-		switch value = bytes.TrimSpace(value); string(name) {
-		case "", "id", "retry":
-			e.failure = e.failure && isField
-			continue
-		case "event":
-			e.failure = string(value) == "error"
-			continue
-		case "error": // llama.cpp's
-			e.failure = true
-		case "data":
-		default:
-			value = bytes.TrimSpace(line)
-		}
-		if len(value) == 0 {
-			continue
-		}
-		if n := len(s.data); n > 0 {
-			// Within one JSON value, no bracket opens just after one has closed.
-			if s.held = (s.data[n-1] == '}' || s.data[n-1] == ']') && (value[0] == '{' || value[0] == '['); s.held {
-				break
-			}
-			s.data = append(s.data, '\n')
-		}
-		s.data, e.at = append(s.data, value...), s.readAt
-	}
-	// What a broken connection left unfinished is no event.
-	e.data = s.data
-	return e, len(e.data) > 0 && (s.lines.Err() == nil || json.Valid(e.data) || string(e.data) == "[DONE]")
 }
