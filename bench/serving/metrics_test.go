@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"tacho/bench/internal/client"
-
 	"github.com/google/go-cmp/cmp"
+
+	"tacho/bench/internal/client"
 )
 
 // three has requests sent at 0, 0.5 and 1 s, whose tokens come at:

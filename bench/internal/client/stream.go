@@ -101,7 +101,7 @@ func (s *stream) take(e event) error {
 }
 
 func reportsError(data []byte) bool {
-	if !bytes.Contains(data, []byte(`error"`)) {
+	if !bytes.Contains(data, []byte(`"error"`)) {
 		return false
 	}
 	var event struct{ Error, Object any }
