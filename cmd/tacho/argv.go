@@ -13,6 +13,7 @@ import (
 const (
 	aliasesKey = "aliases"
 	rankKey    = "rank"
+	wholeKey   = "whole" // no prefix selects it
 )
 
 // When a prefix fits several flags, those of the first rank count. So no flag
@@ -124,7 +125,7 @@ func resolve(flags *pflag.FlagSet, name string) (*pflag.Flag, error) {
 		if slices.Contains(names, name) {
 			exact = f
 		}
-		if slices.ContainsFunc(names, func(n string) bool { return strings.HasPrefix(n, name) }) {
+		if f.Annotations[wholeKey] == nil && slices.ContainsFunc(names, func(n string) bool { return strings.HasPrefix(n, name) }) {
 			matches = append(matches, f)
 		}
 	})

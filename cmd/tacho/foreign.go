@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	_ "embed"
+	"fmt"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -26,8 +28,17 @@ func (f *foreign) Type() string   { return f.kind }
 func (f *foreign) String() string { return f.given }
 
 func (f *foreign) Set(text string) (err error) {
-	if f.given = text; f.kind == "int" {
+	switch f.given = text; f.kind {
+	case "int":
 		_, err = intIn(math.MinInt32, math.MaxInt32)(text)
+	case "number": // which, like a switch, has several spellings of its harmless value
+		if v, err := strconv.ParseFloat(text, 64); err == nil {
+			f.given = fmt.Sprint(v)
+		}
+	case "switch":
+		if v, err := strconv.ParseBool(text); err == nil {
+			f.given = fmt.Sprint(v)
+		}
 	}
 	return err
 }

@@ -19,7 +19,7 @@ type topic struct{ title, patterns string }
 // topics follow a command's own flags. A flag goes under the first that it matches.
 var topics = []topic{
 	{"Results", "run-name tag *result-filename output-file output-details strict-json show-report no-append-to-github-summary " +
-		"server-args-for-metrics hourly-price plot-throughput print-requests disable-tqdm"},
+		"server-args-for-metrics hourly-price plot-throughput print-requests disable-tqdm output-csv output-json enable-collect-* log-iteration-data"},
 	{"Profiling", "profile profile-* merge-profiles pd-separated allow-trace-dir"},
 	{"Datasets", "dataset-* gsp-* sharegpt-* random-*-len random-range-ratio random-image-count image-* mooncake-* prompt-suffix " +
 		"apply-chat-template tokenize-prompt use-trace-timestamps"},
@@ -28,9 +28,10 @@ var topics = []topic{
 	{"Model", "model model-path tokenizer tokenizer-path revision download-dir load-format json-model-override-args context-length " +
 		"dtype quantization kv-cache-dtype expert-routing lora-*"},
 	{"Memory and scheduling", "mem-fraction-static max-total-tokens max-running-requests max-queued-requests max-prefill-tokens page-size " +
-		"chunked-prefill-size scheduler-policy disable-radix-cache disable-overlap-schedule"},
-	{"Devices", "device threads *gpu-id* tp-size ep-size nnodes node-rank dist-*"},
-	{"Kernels", "kernel kernel-file prefer-kernel *cuda-graph* disable-dependent-launch sync-each-op skip-self-check"},
+		"chunked-prefill-size scheduler-policy disable-radix-cache disable-overlap-schedule max-batch-sizes *-per-instance " +
+		"kv-cache-free-* max-tokens-in-* max-attention-window sink-token-len enable-kv-cache-reuse"},
+	{"Devices", "device device-ids-* threads *gpu-id* tp-size ep-size nnodes node-rank dist-*"},
+	{"Kernels", "kernel kernel-file prefer-kernel *cuda-graph* disable-dependent-launch sync-each-op skip-self-check multi-block-mode"},
 	{"General", "random-seed seed log-level help version"},
 }
 
@@ -39,7 +40,7 @@ const fewFlags = 16
 
 func (t topic) covers(f *pflag.Flag) bool {
 	return slices.ContainsFunc(strings.Fields(t.patterns), func(pattern string) bool {
-		matched, _ := filepath.Match(pattern, f.Name)
+		matched, _ := filepath.Match(pattern, strings.ReplaceAll(f.Name, "_", "-"))
 		return matched
 	})
 }

@@ -22,7 +22,6 @@ import (
 	"tacho/engine/server"
 	"tacho/engine/tokenizer"
 	"tacho/kernels"
-	"tacho/scheduler"
 )
 
 // serverBatch is a server's --max-running-requests, unless that is given.
@@ -109,12 +108,7 @@ func (f *serverFlags) settleKey() error {
 func (f *serverFlags) schedule(m model) {
 	m.batchOf(serverBatch)
 	o := &f.options
-	o.ReusePrefixes = !f.noReuse
-	for _, policy := range []scheduler.Policy{scheduler.StaticBatch, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization} {
-		if policy.String() == f.policy {
-			o.Policy = policy
-		}
-	}
+	o.Policy, o.ReusePrefixes = policyNamed(f.policy), !f.noReuse
 	f.suit = func(dev kernels.Info) {
 		o.LookAhead = dev.Name == "cuda" && !f.noLookAhead // elsewhere the device is the host's own cores
 		if f.maxPrefill > 0 {

@@ -59,6 +59,18 @@ func (r *row) readServing() error {
 	if err := r.readLoad(); err != nil {
 		return err
 	}
+	if strings.HasPrefix(scalar(r.object["format"]), disaggFormat) {
+		r.readDisagg()
+	} else {
+		r.readRequests()
+	}
+	if r.Flaw() == "" && !slices.ContainsFunc(r.Timings[:], func(t Timing) bool { return t.Latency > 0 }) {
+		return errors.New("it has neither an output_throughput nor a median latency")
+	}
+	return nil
+}
+
+func (r *row) readRequests() {
 	r.Requests = Requests{
 		Completed: optional(r, "completed", isCount),
 		PerS:      optional(r, "request_throughput", isAmount), Concurrency: optional(r, "concurrency", isAmount),
@@ -71,10 +83,6 @@ func (r *row) readServing() error {
 	}
 	r.readDetails()
 	r.countRequests()
-	if r.Flaw() == "" && !slices.ContainsFunc(r.Timings[:], func(t Timing) bool { return t.Latency > 0 }) {
-		return errors.New("it has neither an output_throughput nor a median latency")
-	}
-	return nil
 }
 
 // countRequests prefers the row's own count of failures, which SGLang's rows lack, to that of its details.
@@ -110,13 +118,21 @@ func (r *row) readLoad() (err error) {
 	return nil
 }
 
-// readPercentiles passes over zeros, which stand for a series without values.
 func (r *row) readPercentiles(m Metric) {
 	name := strings.Replace(strings.ToLower(m.String()), "e2e", "e2e_latency", 1)
-	saved := map[float64]float64{}
+	ms := map[float64]float64{}
 	for i, prefix := range []string{"median", "p90", "p95", "p99"} {
-		if t := optional(r, prefix+"_"+name+"_ms", isAmount) / 1e3; isTime(t) {
-			saved[[]float64{50, 90, 95, 99}[i]] = t
+		ms[[]float64{50, 90, 95, 99}[i]] = optional(r, prefix+"_"+name+"_ms", isAmount)
+	}
+	r.savePercentiles(m, ms)
+}
+
+// savePercentiles passes over zeros, which stand for a series without values.
+func (r *row) savePercentiles(m Metric, ms map[float64]float64) {
+	saved := map[float64]float64{}
+	for p, t := range ms {
+		if isTime(t / 1e3) {
+			saved[p] = t / 1e3
 		}
 	}
 	r.Requests.Distributions[m].saved = saved

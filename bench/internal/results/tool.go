@@ -28,7 +28,7 @@ func toolOf(o object) (t Tool, known bool) {
 		return Bench, true
 	case o["last_ttft"] != nil || o["latency"] != nil && o["batch_size"] != nil:
 		return BenchServer, true
-	case o["request_rate"] != nil || o["request_throughput"] != nil:
+	case o["request_rate"] != nil || o["request_throughput"] != nil || strings.HasPrefix(scalar(o["format"]), disaggFormat):
 		return BenchServing, true
 	}
 	return 0, false
@@ -36,9 +36,13 @@ func toolOf(o object) (t Tool, known bool) {
 
 // checkFormat refuses a later version of a tool's format.
 func checkFormat(format string) error {
+	prefixes := []string{disaggFormat}
 	for t := range Tools {
-		if version, ok := strings.CutPrefix(format, fmt.Sprintf("tacho-%v/", t)); ok && version != "1" {
-			return fmt.Errorf("its format %s needs a newer tacho, as this one reads tacho-%v/1", format, t)
+		prefixes = append(prefixes, fmt.Sprintf("tacho-%v/", t))
+	}
+	for _, prefix := range prefixes {
+		if version, ok := strings.CutPrefix(format, prefix); ok && version != "1" {
+			return fmt.Errorf("its format %s needs a newer tacho, as this one reads %s1", format, prefix)
 		}
 	}
 	return nil

@@ -1,0 +1,244 @@
+package disagg
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Process is an instance before its start.
+type Process struct {
+	Command []string // of a program that calls [Attend]
+	CPUs    []int    // if any, it runs only on these
+	Model   string   // for the results
+	GPUs    []int    // likewise
+}
+
+// exitGrace is how long instances get to unload after a whole run.
+const exitGrace = 30 * time.Second
+
+// A fleet is the running instances, those of context first.
+type fleet struct {
+	instances []instanceInfo
+	orders    []func(any) error
+	news      chan news
+	now       func() time.Duration
+
+	controls []*os.File
+	kill     func() // ends every process, and waits for that
+}
+
+// news is a note or, with a fault, the last that is heard of an instance.
+type news struct {
+	note
+	from  int
+	fault error
+}
+
+var (
+	errLeft = errors.New("exit status 0") // of an instance
+	errDue  = errors.New("it is time")
+)
+
+// launch starts the instances. Even after an error, the fleet must be killed.
+func launch(ctx context.Context, o Options, samples []sample) (*fleet, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	f := &fleet{news: make(chan news, 1024), now: now, kill: func() { cancel(); running.Wait() }}
+
+	contexts, all := len(o.Contexts), slices.Concat(o.Contexts, o.Generations)
+	var names []string
+	for i, p := range all {
+		name := fmt.Sprint("context instance ", i)
+		if i >= contexts {
+			name = fmt.Sprint("generation instance ", i-contexts)
+		}
+		names, f.instances = append(names, name), append(f.instances, instanceInfo{Name: name, Model: p.Model, GPUs: p.GPUs})
+	}
+	sockets, err := f.wire(contexts)
+	defer closeAll(slices.Concat(sockets...)) // so that an instance's end is the end of its sockets
+	context.AfterFunc(ctx, func() { closeAll(f.controls) })
+	if err != nil {
+		return f, fmt.Errorf("the instances cannot be connected: %w", err)
+	}
+
+	b := briefing{PromptLens: promptLens(samples), MostRequests: o.mostAtOnce(len(samples)), Stop: o.Stop, Streaming: o.Streaming, Iterations: o.LogIterations && o.Queueing}
+	for i, p := range all {
+		started, ended := make(chan error), make(chan error, 1)
+		running.Go(func() { ended <- p.run(ctx, sockets[i], &labelled{w: o.Log, label: names[i]}, started) })
+		if err := <-started; err != nil {
+			return f, fmt.Errorf("%s cannot be started: %w", names[i], err)
+		}
+		running.Go(func() { f.listen(ctx, i, names[i], ended) })
+		f.orders = append(f.orders, gob.NewEncoder(f.controls[i]).Encode)
+		if b.Generates, b.Peers = i >= contexts, names[contexts:]; b.Generates {
+			b.Peers = names[:contexts]
+		}
+		f.tell(i, b)
+	}
+	return f, nil
+}
+
+func promptLens(samples []sample) []int {
+	count := map[int]int{}
+	for _, s := range samples {
+		count[len(s.prompt)]++
+	}
+	return slices.SortedFunc(maps.Keys(count), func(a, b int) int { return cmp.Or(count[b]-count[a], b-a) })
+}
+
+// wire returns each instance's sockets: one to the coordinator, then one to each instance of the other kind.
+func (f *fleet) wire(contexts int) ([][]*os.File, error) {
+	sockets := make([][]*os.File, len(f.instances))
+	pair := func(a, b *[]*os.File) error {
+		fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+		if err == nil {
+			*a, *b = append(*a, os.NewFile(uintptr(fds[0]), "socket")), append(*b, os.NewFile(uintptr(fds[1]), "socket"))
+		}
+		return err
+	}
+	var err error
+	for i := range sockets {
+		err = cmp.Or(err, pair(&f.controls, &sockets[i]))
+	}
+	for c := range contexts {
+		for g := contexts; g < len(sockets); g++ {
+			err = cmp.Or(err, pair(&sockets[c], &sockets[g]))
+		}
+	}
+	return sockets, err
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close() // a socket has nothing to flush
+	}
+}
+
+// run takes the goroutine's thread for good: the process inherits its affinity, and is killed when it ends.
+func (p Process) run(ctx context.Context, sockets []*os.File, log io.Writer, started chan<- error) (err error) {
+	runtime.LockOSThread()
+	cmd := exec.CommandContext(ctx, p.Command[0], p.Command[1:]...)
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = log, log, sockets, time.Second
+	// In a group of its own, Ctrl-C does not reach it, and a compiler that it has started ends with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if len(p.CPUs) > 0 {
+		var set unix.CPUSet
+		for _, cpu := range p.CPUs {
+			set.Set(cpu)
+		}
+		err = unix.SchedSetaffinity(0, &set)
+	}
+	if err == nil {
+		err = cmd.Start()
+	}
+	if started <- err; err != nil {
+		return err
+	}
+	return cmp.Or(cmd.Wait(), errLeft)
+}
+
+// listen passes on the notes of an instance.
+func (f *fleet) listen(ctx context.Context, i int, name string, ended <-chan error) {
+	notes := gob.NewDecoder(f.controls[i])
+	for n := (news{}); n.fault == nil; {
+		n = news{from: i}
+		if err := notes.Decode(&n.note); err != nil {
+			n.fault = fmt.Errorf("%s ended (%w)", name, <-ended)
+		} else if n.Fault != "" {
+			n.fault = fmt.Errorf("%s: %s", name, n.Fault)
+		}
+		select {
+		case f.news <- n:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// tell drops its error, since the end of an instance comes as news.
+func (f *fleet) tell(i int, message any) { _ = f.orders[i](message) }
+
+// await returns the next news, or errDue if that comes first.
+func (f *fleet) await(ctx context.Context, due <-chan time.Time) (n news, err error) {
+	select {
+	case n = <-f.news:
+	case <-due:
+		n.fault = errDue
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil { // which kills the instances, so that their faults mean nothing
+		return n, errInterrupted
+	}
+	return n, n.fault
+}
+
+// meet has each instance do what comes before its next meeting, and waits for all.
+func (f *fleet) meet(ctx context.Context) error {
+	for i := range f.instances {
+		f.tell(i, order{})
+	}
+	for absent := len(f.instances); absent > 0; {
+		n, err := f.await(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if in := &f.instances[n.from]; n.Present != nil {
+			n.Present.Name, n.Present.Model, n.Present.GPUs = in.Name, in.Model, in.GPUs
+			*in, absent = *n.Present, absent-1
+		}
+	}
+	return nil
+}
+
+// dismiss lets the instances unload, which is when they check that each forced kernel ran.
+func (f *fleet) dismiss(ctx context.Context) error {
+	for i := range f.instances {
+		f.tell(i, order{Leave: true})
+	}
+	late := time.After(exitGrace)
+	for left := 0; left < len(f.instances); {
+		switch _, err := f.await(ctx, late); {
+		case errors.Is(err, errLeft):
+			left++
+		case errors.Is(err, errDue):
+			return fmt.Errorf("an instance was killed, since it had not ended %v after the run", exitGrace)
+		case err != nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// A labelled writer starts each line with its label.
+type labelled struct {
+	w     io.Writer
+	label string
+	rest  []byte
+}
+
+func (l *labelled) Write(text []byte) (int, error) {
+	for l.rest = append(l.rest, text...); ; {
+		line, rest, whole := bytes.Cut(l.rest, []byte("\n"))
+		if !whole {
+			return len(text), nil
+		}
+		fmt.Fprintf(l.w, "%s: %s\n", l.label, line)
+		l.rest = rest
+	}
+}

@@ -1,0 +1,214 @@
+package disagg
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"gonum.org/v1/gonum/mathext/prng"
+)
+
+// A phase is how far a request has come.
+type phase int
+
+const (
+	unsent phase = iota
+	prefilling
+	prefilled
+	generating
+	finished
+)
+
+// A record is what became of a request. One that failed stays in its phase.
+type record struct {
+	phase phase
+	err   string
+
+	context, generation int           // its instances, each counted among its kind
+	c0, c1, g0, g1, g2  time.Duration // on the run's clock: sent and answered by each, and the last answer
+	first               int32
+	tokens              []int32
+	steps               int
+	inContext, inGen    stay
+}
+
+// A play is one pass through some samples.
+type play struct {
+	Options
+	fleet         *fleet
+	samples       []sample
+	generationFor func(id int) int
+	log           io.Writer // for iterations, if they are logged
+
+	start    time.Duration // on the fleet's clock
+	length   time.Duration
+	records  []record
+	compiled []int // programs, by each instance
+
+	sent, open, prefilling int
+}
+
+func newPlay(o Options, f *fleet, samples []sample) *play {
+	handed := -1
+	rotate := func(int) int { handed++; return handed % len(o.Generations) }
+	return &play{Options: o, fleet: f, samples: samples, generationFor: rotate, records: make([]record, len(samples)), compiled: make([]int, len(f.instances))}
+}
+
+// arrivals returns when each of n requests is due. The exponential gaps are
+// those that libstdc++ draws from a std::mt19937, so a seed gives the original's.
+func (o Options) arrivals(n int) []time.Duration {
+	due, bits := make([]time.Duration, n), prng.NewMT19937()
+	bits.Seed(uint64(o.Seed))
+	for i, gaps := 1, 0.0; i < n && o.Rate > 0; i++ {
+		gap := 1.0
+		if o.Exponential {
+			low, high := float64(bits.Uint32()), float64(bits.Uint32())
+			gap = -math.Log(1 - (low+high*0x1p32)*0x1p-64)
+		}
+		gaps += gap
+		due[i] = time.Duration(min(gaps/o.Rate, 1e9) * 1e9)
+	}
+	return due
+}
+
+// run returns an error only if it was cut short.
+func (p *play) run(ctx context.Context) error {
+	arrivals := p.arrivals(len(p.samples))
+	for p.start = p.fleet.now(); p.sent < len(p.samples) || p.open > 0; {
+		var due <-chan time.Time
+		if p.hasRoom() {
+			due = time.After(arrivals[p.sent] - p.elapsed())
+		}
+		switch n, err := p.fleet.await(ctx, due); {
+		case errors.Is(err, errDue):
+			p.prefill()
+		case err != nil:
+			p.length = p.elapsed()
+			return err
+		default:
+			p.take(n)
+		}
+	}
+	return nil
+}
+
+// hasRoom reports whether the next request may go as soon as it is due.
+func (p *play) hasRoom() bool {
+	switch {
+	case p.sent == len(p.samples):
+		return false
+	case p.Group > 0:
+		return p.sent%p.Group != 0 || p.open == 0
+	}
+	return p.Concurrency == 0 || p.open < p.Concurrency
+}
+
+func (p *play) elapsed() time.Duration { return p.fleet.now() - p.start }
+
+func (p *play) orderFor(id int, at time.Duration) order {
+	s, r := p.samples[id], p.records[id]
+	return order{At: p.start + at, ID: id, Prompt: s.prompt, NewTokens: s.newTokens, From: r.context, First: r.first}
+}
+
+func (p *play) prefill() {
+	id := p.sent
+	r := &p.records[id]
+	p.sent, p.open, p.prefilling = p.sent+1, p.open+1, p.prefilling+1
+	r.phase, r.context, r.c0 = prefilling, id%len(p.Contexts), p.elapsed()
+	p.fleet.tell(r.context, p.orderFor(id, r.c0))
+}
+
+// generate hands a request on, unless its prefill failed.
+func (p *play) generate(id int) {
+	if r := &p.records[id]; r.phase == prefilled {
+		r.phase, r.generation, r.g0 = generating, p.generationFor(id), p.elapsed()
+		p.fleet.tell(len(p.Contexts)+r.generation, p.orderFor(id, r.g0))
+	}
+}
+
+func (p *play) take(n news) {
+	at := n.At - p.start
+	p.compiled[n.from] = n.Compiled
+	for _, reply := range n.Replies {
+		p.length = max(p.length, at)
+		if p.records[reply.ID].phase == prefilling {
+			p.takeContext(reply, at)
+		} else {
+			p.takeGeneration(reply, at)
+		}
+	}
+	if n.Iteration != nil && n.from < len(p.Contexts) {
+		p.logStat("ctx_id %d, ctx_stat", n.from, n.Iteration)
+	} else if n.Iteration != nil {
+		p.logStat("gen_id %d, gen_stat", n.from-len(p.Contexts), n.Iteration)
+	}
+}
+
+func (p *play) takeContext(reply reply, at time.Duration) {
+	r := &p.records[reply.ID]
+	p.prefilling--
+	if r.err, r.inContext = reply.Err, reply.Stay; r.err != "" {
+		p.open--
+	} else {
+		r.phase, r.c1, r.first, r.steps = prefilled, at, reply.Tokens[0], reply.Steps
+	}
+	switch {
+	case p.Group == 0:
+		p.generate(reply.ID)
+	case p.prefilling == 0 && (p.sent%p.Group == 0 || p.sent == len(p.samples)):
+		for id := reply.ID / p.Group * p.Group; id < p.sent; id++ {
+			p.generate(id)
+		}
+	}
+}
+
+func (p *play) takeGeneration(reply reply, at time.Duration) {
+	r := &p.records[reply.ID]
+	if r.tokens == nil {
+		r.g1 = at
+	}
+	r.g2, r.tokens, r.steps = at, append(r.tokens, reply.Tokens...), r.steps+reply.Steps
+	if !reply.Done {
+		return
+	}
+	p.open--
+	if r.err, r.inGen = reply.Err, reply.Stay; r.err == "" {
+		r.phase = finished
+	}
+	if p.Transfers && r.phase == finished {
+		p.logStat("gen_id %d, gen_req_stat", r.generation, map[string]any{"id": reply.ID, "kv_bytes": r.inGen.Bytes, "kv_transfer_ms": ms(r.inGen.Transfer)})
+	}
+}
+
+func (p *play) logStat(label string, instance int, stat any) {
+	if p.log != nil {
+		fmt.Fprintf(p.log, label+": ", instance)
+		_ = json.NewEncoder(p.log).Encode(stat) // the error comes again with the report
+	}
+}
+
+// failures names the first request that failed, if any did.
+func (p *play) failures() error {
+	var first string
+	failed := 0
+	for id, r := range p.records {
+		if r.err == "" {
+			continue
+		}
+		if failed++; failed == 1 {
+			in := r.context
+			if r.phase == generating {
+				in = len(p.Contexts) + r.generation
+			}
+			first = fmt.Sprintf("sample %d, on %s: %s", id+1, p.fleet.instances[in].Name, r.err)
+		}
+	}
+	if failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d requests failed; the first was %s", failed, len(p.records), first)
+}
