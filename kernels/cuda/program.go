@@ -51,10 +51,10 @@ func (d *device) Compile(ops []kernels.Op, in, out kernels.Tensor, o kernels.Opt
 	p := &program{dev: d, in: in, out: out, options: o}
 	p.collective = slices.ContainsFunc(ops, func(op kernels.Op) bool { return op.Def.Collective() })
 	if err := d.do(func() error { return p.compile(ops) }); err != nil {
-		_ = p.Close() // the first error is the one that tells
 		if p.collective && d.group != nil {
 			err = cmp.Or(context.Cause(d.group.life), err)
 		}
+		_ = p.Close() // the first error is the one that tells
 		return nil, err
 	}
 	return p, nil
