@@ -14,6 +14,7 @@ type Builder struct {
 	activation DType
 	workspace  uint64
 	top, peak  int
+	elsewhere  map[Tensor]float64 // of each result of [Builder.OwnExperts]
 	err        error
 }
 
@@ -21,7 +22,7 @@ type Builder struct {
 // in the memory from workspace on. They last for one step, so programs that
 // never run together can share that memory.
 func NewBuilder(workspace uint64, activation DType) *Builder {
-	return &Builder{layer: -1, activation: activation, workspace: workspace}
+	return &Builder{layer: -1, activation: activation, workspace: workspace, elsewhere: map[Tensor]float64{}}
 }
 
 // Ops returns what was recorded.
@@ -67,12 +68,17 @@ func (b *Builder) Record(d *Def, tensors []Tensor, attr ...float64) {
 	}
 	op := Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr}
 	if _, err := op.bind(); err != nil {
-		b.err = fmt.Errorf("record %v: %w", op, err)
-	} else if d.Fused() {
+		b.ops, b.err = append(b.ops, op), fmt.Errorf("record %v: %w", op, err)
+		return
+	}
+	if d.Fused() {
 		ops, top := b.ops, b.top
 		b.ops = nil
 		d.parts(b, op)
 		op.Parts, b.ops, b.top = b.ops, ops, top
+	}
+	if experts, chosen := op.Experts(); experts > 0 {
+		op.Elsewhere = b.elsewhere[chosen]
 	}
 	b.ops = append(b.ops, op)
 }

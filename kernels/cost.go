@@ -1,5 +1,7 @@
 package kernels
 
+import "math"
+
 // A Cost is the least work that an op needs: the multiplies and adds of its
 // matrix products, and each byte of its operands moved once.
 type Cost struct {
@@ -22,6 +24,7 @@ type work struct {
 // Cost returns the op's cost in a step over the given sequences.
 func (op Op) Cost(batch []Extent) Cost {
 	c := op.innerCost(batch)
+	c.FLOPs -= int64(math.Round(op.Elsewhere * float64(c.FLOPs)))
 	c.Saved = int64(op.Saves * float64(c.FLOPs))
 	for o, x := range op.Operands() {
 		if !o.Indexed {

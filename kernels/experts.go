@@ -3,12 +3,14 @@ package kernels
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"gonum.org/v1/gonum/floats"
 )
 
 // ExpertMatMul records y[r][i] = x[r][i]·Wᵀ, where W is the matrix of expert
 // chosen[r][i] among those that w stacks. If x has one input in a row, all that row's experts take it.
+// [NoExpert] gives zeros.
 func (b *Builder) ExpertMatMul(y, x Tensor, w Weight, chosen Tensor) {
 	b.Record(expertMatmul, []Tensor{y, asHeads(x), w.Data, chosen})
 }
@@ -31,7 +33,11 @@ var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[ro
 		pairsOf := map[int][][2]int{}
 		for r := range y.Shape[0] {
 			for i, expert := range chosen.row(r) {
-				pairsOf[int(expert)] = append(pairsOf[int(expert)], [2]int{r, i})
+				if expert == NoExpert {
+					y.setRow(make([]float64, y.Shape[2]), r, i)
+				} else {
+					pairsOf[int(expert)] = append(pairsOf[int(expert)], [2]int{r, i})
+				}
 			}
 		}
 		for expert, pairs := range pairsOf {
@@ -114,6 +120,13 @@ func (op Op) Experts() (experts int, chosen Tensor) {
 	return experts, chosen
 }
 
+// Count tells an op with experts what they are for each row, which makes its cost exact.
+func (op *Op) Count(chosen []int) {
+	named := slices.DeleteFunc(slices.Sorted(slices.Values(chosen)), func(expert int) bool { return expert == NoExpert })
+	op.Elsewhere = float64(len(chosen)-len(named)) / float64(max(len(chosen), 1))
+	op.Touched = len(slices.Compact(named))
+}
+
 // rowsRead returns how many rows of an operand that is not indexed the op moves.
 func (op Op) rowsRead(o Operand, x Tensor) int {
 	experts, chosen := op.Experts()
@@ -122,7 +135,7 @@ func (op Op) rowsRead(o Operand, x Tensor) int {
 	}
 	touched := op.Touched
 	if touched == 0 {
-		missed := math.Pow(max(0, 1-float64(chosen.Shape[1])/float64(experts)), float64(chosen.Shape[0]))
+		missed := math.Pow(max(0, 1-(1-op.Elsewhere)*float64(chosen.Shape[1])/float64(experts)), float64(chosen.Shape[0]))
 		touched = int(math.Round(float64(experts) * (1 - missed)))
 	}
 	return x.Shape[0] / experts * touched

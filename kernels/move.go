@@ -61,3 +61,22 @@ var lookup = Def{
 		c.each(y.Shape[0], func(r int) { y.setRow(table.row(index.at(r)), r) })
 	},
 }
+
+// EmbedPart is [Builder.Embed] with the part of a table that starts at token first. Tokens that it lacks get zeros.
+func (b *Builder) EmbedPart(y Tensor, table Weight, tokens Tensor, first int) {
+	b.Record(embedPart, []Tensor{y, table.Data, tokens}, float64(first))
+}
+
+var embedPart = define("embed_part(*@table[entries,n] tokens:i32[rows]; first) y[rows,n]", Def{
+	cost: lookup.cost,
+	reference: func(c call) {
+		y, table, tokens := c.out[0], c.in[0], c.in[1]
+		c.each(y.Shape[0], func(r int) {
+			if entry := tokens.at(r) - int(c.attr[0]); entry >= 0 && entry < table.Shape[0] {
+				y.setRow(table.row(entry), r)
+			} else {
+				y.setRow(make([]float64, y.Shape[1]), r)
+			}
+		})
+	},
+})

@@ -34,6 +34,8 @@ type Op struct {
 	// Touched is how many experts the rows of an op with experts name, for its
 	// cost. Until someone has counted them it is zero, and uniform routing is assumed.
 	Touched int
+	// Elsewhere is the share of their choices that are [NoExpert], counted or assumed likewise.
+	Elsewhere float64
 }
 
 func (op Op) String() string {

@@ -74,6 +74,31 @@ var route = define("route(logits:f32[rows,experts] ?draws:i32[rows]; normalize s
 	},
 })
 
+// NoExpert stands among a row's experts for one that another rank holds. It costs no work and adds nothing.
+const NoExpert = -1
+
+// OwnExperts records the renumbering of routed experts for a rank that holds count
+// of them, from first on, out of so many in all. The others become [NoExpert].
+func (b *Builder) OwnExperts(own, routed Tensor, first, count, all int) {
+	b.Record(ownExperts, []Tensor{own, routed}, float64(first), float64(count))
+	b.elsewhere[own] = 1 - float64(count)/float64(all)
+}
+
+var ownExperts = define("own_experts(routed:i32[rows,top]; first count) own:i32[rows,top]", Def{
+	reference: func(c call) {
+		own, routed, first, count := c.out[0], c.in[0], c.attr[0], c.attr[1]
+		c.each(own.Shape[0], func(r int) {
+			experts := routed.row(r)
+			for i := range experts {
+				if experts[i] -= first; experts[i] < 0 || experts[i] >= count {
+					experts[i] = NoExpert
+				}
+			}
+			own.setRow(experts, r)
+		})
+	},
+})
+
 // Draw returns the experts that a random routing gives a row in layer 0.
 func (r Routing) Draw(draw uint32, experts, top int) []int {
 	return best(lots(draw, 0, r == SkewedRouting, experts), top)

@@ -179,7 +179,7 @@ func (w *Workbench) Bench(ctx context.Context, o Timing) error {
 		if err != nil {
 			return err
 		}
-		s.Touched = len(operands.Touched())
+		s.Count(operands.Chosen())
 		copies, whyNot := coldCopies(info, s.Cost(s.batch).Bytes, operands.Footprint()/int64(operands.Sharers()))
 		timings, err := watch.measure(ctx, s, operands, variants[i], copies)
 		if err != nil {

@@ -6,7 +6,7 @@
 
 enum { F32 = 1, F16, BF16, I32, I8 = 6, E4M3, E5M2, FP8, MXFP4, NVFP4 };  // kernels.DType
 enum { SILU, GELU, GELU_TANH, RELU };                                     // kernels.Activation
-enum { NO_TOKEN = -1 };
+enum { NO_TOKEN = -1, NO_EXPERT = -1 };
 
 typedef struct {
   void *data;
@@ -20,6 +20,7 @@ typedef struct { Tensor y, q, k_cache, v_cache, row_starts, lengths, page_starts
 typedef struct { Tensor y, x, shares, residual; } CombineArgs;
 typedef struct { Tensor y, x; } CopyArgs;
 typedef struct { Tensor y, table, index; } EmbedArgs;
+typedef struct { Tensor y, table, tokens; double first; } EmbedPartArgs;
 typedef struct { Tensor y, x, w, chosen; } ExpertMatmulArgs;
 typedef struct { Tensor y, x, w, chosen, shares, residual; } ExpertsAddArgs;
 typedef struct { Tensor y, x, index; } GatherArgs;
@@ -32,6 +33,7 @@ typedef struct { Tensor y, x, weight, bias, residual; double eps, center; } Norm
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center; } NormMatmulArgs;
 typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, center, activation; } NormMatmulActArgs;
 typedef struct { Tensor q, k_cache, v_cache, x, w, bias, norm_weight, norm_bias, q_norm, k_norm, angles, slots; double eps, center, head_eps; } NormQkvRopeArgs;
+typedef struct { Tensor own, routed; double first, count; } OwnExpertsArgs;
 typedef struct { Tensor y, logits, starts, ids, factor, shift; } PenalizeArgs;
 typedef struct { Tensor y, x, angles; } RopeArgs;
 typedef struct { Tensor angles, positions, freqs; double scale; } RopeAnglesArgs;

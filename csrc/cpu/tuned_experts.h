@@ -2,7 +2,7 @@
 //
 //   x       [rows, 1 or top, k]  float32
 //   w       [experts·n, k]       packed as tensor.h describes
-//   chosen  [rows, top]          the expert of each pair of a row and an expert
+//   chosen  [rows, top]          the expert of each pair of a row and an expert, or NO_EXPERT
 //
 // Mapping:   each thread sorts the pairs by expert for itself, and cuts them into
 //            groups. The blocks of all groups lie on one line, by their cost, and
@@ -58,7 +58,8 @@ static void sort_pairs(Sorted *s, const Experts *e) {
   const int64_t rows = e->chosen->shape[0], top = e->chosen->shape[1];
   int32_t *next = memset(s->pairs + rows * top, 0, e->count * sizeof *next);
   for (int64_t r = 0; r < rows; r++)
-    for (int64_t i = 0; i < top; i++) next[expert_of(e, r, i)]++;
+    for (int64_t i = 0; i < top; i++)
+      if (expert_of(e, r, i) != NO_EXPERT) next[expert_of(e, r, i)]++;
   s->cost = 0, s->copied = 0, s->groups = s->end = (Group *)(next + e->count);
   for (int64_t expert = 0, at = 0; expert < e->count; expert++) {
     const int64_t n = next[expert], groups = ceil_div(n, JOB_ROWS);
@@ -69,7 +70,16 @@ static void sort_pairs(Sorted *s, const Experts *e) {
     next[expert] = at, at += n;
   }
   for (int64_t r = 0; r < rows; r++)
-    for (int64_t i = 0; i < top; i++) s->pairs[next[expert_of(e, r, i)]++] = r * top + i;
+    for (int64_t i = 0; i < top; i++)
+      if (expert_of(e, r, i) != NO_EXPERT) s->pairs[next[expert_of(e, r, i)]++] = r * top + i;
+}
+
+// Of the job's share of the pairs, gives zeros to those without an expert.
+static void clear_pairs(const Experts *e, const Job *job) {
+  const int64_t pairs = e->y.shape[0], n = e->y.shape[1], top = e->chosen->shape[1];
+  for (int64_t p = pairs * job->index / job->count; p < pairs * (job->index + 1) / job->count; p++)
+    if (expert_of(e, p / top, p % top) == NO_EXPERT)
+      for (int64_t j = 0; j < n; j += LANES) store_first(&e->y, row_at(&e->y, p) + j, n - j, (vec){0});
 }
 
 // The linear op of one row of x and one expert, which are to be moved to the right ones.
@@ -91,6 +101,7 @@ static void run_experts(const Experts *e, const Job *job) {
   char *copy = (char *)(job->local + JOB_ROWS * BLOCK_COLS);
   Sorted *s = (Sorted *)(job->local + group_floats(&l));
   if (job->first) sort_pairs(s, e);
+  clear_pairs(e, job);
 
   // A block belongs to the job in whose stretch it starts.
   const int64_t blocks = col_blocks(&l), line = s->cost * blocks, top = e->chosen->shape[1];

@@ -5,11 +5,13 @@ struct FillParams {
   Tensor y;  // a vector
   unsigned long long seed;
   float mean, deviation;
+  int64_t start, cols, gap;  // y starts so far into its whole tensor, and skips `gap` after each `cols`
 };
 
 KERNEL(fill_random, 256, FillParams) {
   for (int64_t i = thread_in_grid(); i < p.y.shape[0]; i += int64_t{gridDim.x} * blockDim.x) {
-    unsigned long long z = p.seed + (i + 1) * 0x9e3779b97f4a7c15ull;  // SplitMix64
+    const int64_t at = p.start + i + (p.gap ? i / p.cols * p.gap : 0);
+    unsigned long long z = p.seed + (at + 1) * 0x9e3779b97f4a7c15ull;  // SplitMix64
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ull;
     z = (z ^ z >> 27) * 0x94d049bb133111ebull;
     z ^= z >> 31;

@@ -49,6 +49,7 @@ DEVICE void grouped(const Params<Args> &p) {
   using G = Gemm<T, HEIGHT, COLS, DEPTH, 3, HEIGHT == 16 ? 1 : 2>;
   await_inputs();
   const Group<Args> group(p, HEIGHT);
+  group.clear_unchosen(HEIGHT, G::PAIRS);
   if (group.x.shape[0] == 0) return;
   const int first_pair = group.column_block() * G::PAIRS, depth = group.x.shape[1];
   const T *x = IS_GATED<Args> ? reinterpret_cast<T *>(after_groups(p, HEIGHT)) : data<T>(p.args.x);

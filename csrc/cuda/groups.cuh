@@ -2,7 +2,7 @@
 //
 // A pick is one expert of one row, numbered row·top + i. A group has up to `height` picks of one
 // expert. In scratch each is `height` + 2 ints: the expert, how many picks it has, and those. Whatever
-// the routing there are group_count of them, and the last ones are empty.
+// the routing there are group_count of them, and the last ones are empty. A pick of NO_EXPERT is in none.
 #pragma once
 
 #include "linear.cuh"
@@ -28,6 +28,12 @@ DEVICE int group_count(const Args &a, int height) {
   return min(picks, (picks + expert_count(a) * (height - 1)) / height);
 }
 
+template <class Args>
+DEVICE int expert_of(const Args &a, int pick) {
+  const int top = a.y.shape[1];
+  return get_int(a.chosen, row_at(a.chosen, pick / top) + pick % top);
+}
+
 // Where scratch is free again.
 template <class Args>
 DEVICE uint8_t *after_groups(const Params<Args> &p, int height) {
@@ -40,7 +46,7 @@ DEVICE uint8_t *after_groups(const Params<Args> &p, int height) {
 template <class Args>
 DEVICE void sort_picks(const Params<Args> &p, int expert, int height) {
   const Args &a = p.args;
-  const int top = a.y.shape[1], picks = a.y.shape[0] * top, experts = expert_count(a);
+  const int picks = a.y.shape[0] * a.y.shape[1], experts = expert_count(a);
   int *counts = shared<int>() + 32, *groups = reinterpret_cast<int *>(p.scratch);
   auto each_pick = [&](auto use) {
     constexpr int AT_ONCE = 8;
@@ -48,7 +54,7 @@ DEVICE void sort_picks(const Params<Args> &p, int expert, int height) {
       int chosen[AT_ONCE];
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
         const int pick = first + i * blockDim.x;
-        chosen[i] = pick < picks ? get_int(a.chosen, row_at(a.chosen, pick / top) + pick % top) : experts;
+        chosen[i] = pick < picks ? expert_of(a, pick) : NO_EXPERT;
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++) use(first + i * blockDim.x, chosen[i]);
     }
@@ -56,7 +62,7 @@ DEVICE void sort_picks(const Params<Args> &p, int expert, int height) {
   ROLLED for (int e = threadIdx.x; e <= expert; e += blockDim.x) counts[e] = 0;
   __syncthreads();
   each_pick([&](int, int e) {
-    if (e <= expert) atomicAdd(counts + e, 1);
+    if (e != NO_EXPERT && e <= expert) atomicAdd(counts + e, 1);
   });
   __syncthreads();
   const int count = counts[expert];
@@ -91,13 +97,28 @@ struct Group {
   // Blocks go through the columns of BAND groups at a time, so that those in flight share their inputs
   // in the L2 cache. A block's group may be empty.
   DEVICE Group(const Params<Args> &p, int height) : op(p.args), w(op.w), x{{0, int(w.shape[1])}} {
-    const int index = blockIdx.y * BAND + blockIdx.x % BAND;
-    if (index >= group_count(op, height)) return;
-    const int *group = reinterpret_cast<const int *>(p.scratch) + index * (height + 2);
+    if (index() >= group_count(op, height)) return;
+    const int *group = reinterpret_cast<const int *>(p.scratch) + index() * (height + 2);
     first_row = group[0] * rows_an_expert(op), x.shape[0] = group[1], picks = group + 2;
   }
 
+  DEVICE int index() const { return blockIdx.y * BAND + blockIdx.x % BAND; }
   DEVICE int column_block() const { return blockIdx.x / BAND; }
+
+  // Gives zeros to the picks of NO_EXPERT, in the block's `pairs` of columns. The block of each group,
+  // empty or not, looks at `height` picks in their own order, which covers them all.
+  DEVICE void clear_unchosen(int height, int pairs) const {
+    const int top = op.y.shape[1], first = index() * height,
+              end = min(first + height, int(op.y.shape[0]) * top);
+    const int mine = first + threadIdx.x;
+    if (!__syncthreads_or(mine < end && expert_of(op, mine) == NO_EXPERT)) return;
+    const int cols = IS_GATED<Args> ? pairs : 2 * pairs, from = column_block() * cols;
+    ROLLED for (int pick = first + warp(); pick < end; pick += blockDim.x / 32) {
+      if (expert_of(op, pick) != NO_EXPERT) continue;
+      ROLLED for (int col = from + lane(); col < min(from + cols, int(op.y.shape[2])); col += 32)
+          put(op.y, head_at(op.y, pick / top, pick % top) + col, 0);
+    }
+  }
 
   // The row of the op and the place among its experts, for a row of the group.
   DEVICE int2 pick(int row) const {

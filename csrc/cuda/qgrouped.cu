@@ -65,6 +65,7 @@ DEVICE void qgrouped(const Params<Args> &p) {
   constexpr int PITCH = Stream::PITCH, CHUNKS = Stream::SCALE_AT / 16 + 1;
   await_inputs();
   const Group<Args> group(p, SIDE);
+  group.clear_unchosen(SIDE, Sums::PAIRS);
   const int height = group.x.shape[0], steps = step_count(group), inputs = inputs_a_row(p.args);
   if (height == 0) return;
   const int first_pair = group.column_block() * Sums::PAIRS, stage_bytes = ceil_div(height, 8) * 8 * PITCH;

@@ -112,7 +112,11 @@ DEVICE void stream(const NormExpertsActArgs &a) {
   const int row = blockIdx.x % pairs / top, i = blockIdx.x % top, col = blockIdx.x / pairs * 4 + warp();
   await_inputs();
   if (col >= width) return;
-  const int64_t gate = int64_t{get_int(a.chosen, row_at(a.chosen, row) + i)} * 2 * width + col;
+  const int64_t expert = get_int(a.chosen, row_at(a.chosen, row) + i), gate = expert * 2 * width + col;
+  if (expert == NO_EXPERT) {
+    if (lane() == 0) put(a.y, head_at(a.y, row, i) + col, 0);
+    return;
+  }
   const Sums sums = sum_pieces<T, W, true>(0, depth, PIECE, depth, data<T>(a.norm_weight), [&](int from) {
     return Piece<T>{
         data<T>(a.x) + row_at(a.x, row), {{a.w, gate, W::TYPE}, {a.w, gate + width, W::TYPE}}, from, 1};
@@ -132,11 +136,11 @@ DEVICE void stream(const ExpertsAddArgs &a) {
   await_inputs();
   float total = ends ? get(a.residual, row_at(a.residual, row) + col + threadIdx.x) : 0;
   const Sums sums = sum_pieces<T, W, false>(warp(), top * pieces, WARPS, depth, nullptr, [&](int turn) {
-    const int i = turn / pieces;
-    const int64_t first = int64_t{get_int(a.chosen, row_at(a.chosen, row) + i)} * n + col;
+    const int i = turn / pieces, expert = get_int(a.chosen, row_at(a.chosen, row) + i);
+    const int64_t first = int64_t{max(expert, 0)} * n + col;
     return Piece<T>{data<T>(a.x) + head_at(a.x, row, i),
                     {{a.w, first, W::TYPE}, {a.w, first + (col + 1 < n), W::TYPE}},
-                    turn % pieces * PIECE,
+                    expert == NO_EXPERT ? depth : turn % pieces * PIECE,  // past the end, nothing is loaded
                     data<float>(a.shares)[row_at(a.shares, row) + i]};
   });
   const float2 mine = make_float2(warp_sum(sums.products[0]), warp_sum(sums.products[1]));

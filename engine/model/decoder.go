@@ -18,12 +18,9 @@ type ends struct {
 func (w binder) ends(c checkpoint.Config, embedding string, norm kernels.Norm) ends {
 	if c.Tied {
 		both := w.linear(w.dim, false, projection{embedding, w.tokens})
-		if w.ranks > 1 {
-			return ends{w.layout, w.table(embedding, span{0, c.Vocab}), norm, both}
-		}
 		return ends{w.layout, both.Weight, norm, both}
 	}
-	return ends{w.layout, w.table(embedding, span{0, c.Vocab}), norm, w.linear(w.dim, false, projection{"lm_head", w.tokens})}
+	return ends{w.layout, w.table(embedding, w.tokens), norm, w.linear(w.dim, false, projection{"lm_head", w.tokens})}
 }
 
 func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kernels.Tensor {

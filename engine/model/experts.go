@@ -40,6 +40,7 @@ func (s layout) mixer(b *kernels.Builder, c checkpoint.Config, x kernels.Tensor,
 		chosen := b.TempOf(kernels.I32, rows, e.Top) // each layer has its own, to be counted after the step
 		b.NormMatMul(logits, x, norm, m.router)
 		b.Route(chosen, shares, logits, e.Router, in.Draws)
+		chosen = s.own(b, chosen, e.Count)
 		b.NormExpertsAct(ffn, x, norm, m.up, chosen, c.Activation)
 		add(ffn, m.down, chosen, shares)
 	}

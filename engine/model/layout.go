@@ -75,7 +75,12 @@ func tokensEach(vocab, ranks int) int {
 
 // embed records y = table[tokens].
 func (s layout) embed(b *kernels.Builder, y kernels.Tensor, table kernels.Weight, tokens kernels.Tensor) {
-	b.Embed(y, table, tokens)
+	if s.ranks == 1 {
+		b.Embed(y, table, tokens)
+		return
+	}
+	b.EmbedPart(y, table, tokens, s.tokens.first)
+	b.AllReduce(y)
 }
 
 // matMul records y = x·Wᵀ + bias, where the ranks share the inputs.
@@ -95,6 +100,16 @@ func (s layout) adder(b *kernels.Builder, stream kernels.Tensor) func(kernels.Te
 		s.matMul(b, sum, x, l)
 		b.Add(stream, stream, sum)
 	}
+}
+
+// own returns each row's routed experts as the rank numbers them, if it lacks some of all.
+func (s layout) own(b *kernels.Builder, routed kernels.Tensor, all int) kernels.Tensor {
+	if s.experts.n == all {
+		return routed
+	}
+	own := b.TempOf(kernels.I32, routed.Shape[0], routed.Shape[1])
+	b.OwnExperts(own, routed, s.experts.first, s.experts.n, all)
+	return own
 }
 
 // expertsAdder is the adder of each row's experts.

@@ -37,9 +37,6 @@ func (s Shard) Check(c checkpoint.Config) error {
 		return fmt.Errorf("--ep-size %d must divide both --tp-size %d and the model's %d experts; use %s",
 			sets, ranks, e.Count, divisors(gcd(ranks, e.Count), func(int) bool { return true }))
 	}
-	if sets > 1 {
-		return fmt.Errorf("--ep-size %d: experts cannot be spread yet", sets)
-	}
 	if err := s.checkCuts(c); err != nil {
 		return fmt.Errorf("--tp-size %d %w; use %s", ranks, err, s.sizes(c))
 	}

@@ -29,13 +29,13 @@ func must(t testing.TB, err error) {
 }
 
 // scaledOps reach all the code that knows of block scales.
-var scaledOps = []string{"embed", "matmul", "expert_matmul", "norm_experts_act"}
+var scaledOps = []string{"embed", "embed_part", "matmul", "expert_matmul", "norm_experts_act"}
 
 func TestEveryVariantMatchesTheReference(t *testing.T) {
 	misfits := map[string]string{} // of each variant; empty once it has run
 	for dtype, threads := range map[kernels.DType]int{kernels.F32: 1, kernels.BF16: 2, kernels.F16: 5, kernels.I8: 3, kernels.FP8: 2, kernels.MXFP4: 3, kernels.NVFP4: 1} {
 		dev := open(t, threads)
-		for _, c := range optest.Cases() {
+		for _, c := range append(optest.Cases(), optest.SpreadCases()...) {
 			if testing.Short() && (dtype == kernels.F16 || dtype == kernels.F32) && strings.HasPrefix(c.Op, "norm_") { // they share all but their ends with matmul
 				continue
 			}

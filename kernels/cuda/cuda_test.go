@@ -43,7 +43,7 @@ var quantized = []kernels.DType{kernels.FP8, kernels.MXFP4, kernels.NVFP4, kerne
 // casesOf leaves out, for a quantised type, the ops that have no weight.
 func casesOf(t kernels.DType) []optest.Case {
 	defs := kernels.Defs()
-	return slices.DeleteFunc(optest.Cases(), func(c optest.Case) bool {
+	return slices.DeleteFunc(append(optest.Cases(), optest.SpreadCases()...), func(c optest.Case) bool {
 		def := defs[slices.IndexFunc(defs, func(d *kernels.Def) bool { return d.Name == c.Op })]
 		return t.Quantized() && !slices.ContainsFunc(def.In, func(o kernels.Operand) bool { return o.Weight })
 	})
@@ -194,6 +194,12 @@ func TestWeightsArriveAsTheHostWouldMakeThem(t *testing.T) {
 		{Rows: 70, Cols: 96, Seed: 1<<63 + 5, Mean: 1, Std: 0.1},
 		{Rows: 70, Cols: 96, Data: stored, Type: kernels.BF16, Transposed: true},
 	}
+	for _, b := range src[:3] { // some rows of a longer tensor, and some columns of a wider one
+		wide := b
+		wide.Rows, wide.Cols = 35, 192
+		src = append(src, b.Part(9, 5, 0, 96), wide.Part(2, 5, 32, 96))
+	}
+	values = make([]float32, src.Shape()[0]*96)
 	src.Read(values, 0)
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		w, err := d.LoadWeight(dtype, src)
@@ -211,10 +217,10 @@ func TestWeightsArriveAsTheHostWouldMakeThem(t *testing.T) {
 	for _, dtype := range quantized {
 		w, err := d.LoadWeight(dtype, src)
 		must(t, err)
-		size := kernels.MatrixBytes(dtype, 4*70, 96)
+		size := kernels.MatrixBytes(dtype, src.Shape()[0], 96)
 		got, want := make([]byte, size), make([]byte, size)
 		must(t, d.Read(got, kernels.NewTensor(w.Data.Addr, kernels.I8, size)))
-		if src.Store(want, w.Data, 0, 0, 4*70); !bytes.Equal(got, want) || dtype == kernels.FP8 && !bytes.Contains(got, codes) {
+		if src.Store(want, w.Data, 0, 0, src.Shape()[0]); !bytes.Equal(got, want) || dtype == kernels.FP8 && !bytes.Contains(got, codes) {
 			t.Errorf("the %v weight differs", dtype)
 		}
 	}

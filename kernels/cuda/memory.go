@@ -112,7 +112,7 @@ func (d *device) LoadWeight(t kernels.DType, src kernels.WeightSource) (kernels.
 		x := whole.Slice(0, first, block.Rows)
 		first += block.Rows
 		switch start, pitch := block.Place(); {
-		case block.Data == nil && start == 0 && pitch == max(block.Cols, 1):
+		case block.Data == nil:
 			err = d.do(func() error { return d.fill(x, block) })
 		case block.Type == t && !block.Transposed && pitch == max(block.Cols, 1):
 			err = d.Write(x, block.Data[start*t.Size():][:x.Bytes()])
@@ -139,7 +139,10 @@ func (d *device) loadQuantized(t kernels.DType, src kernels.WeightSource) (kerne
 // fill makes a random block on the device.
 func (d *device) fill(x kernels.Tensor, b kernels.Block) error {
 	const threads = 256
-	params := abi.Words(abi.Tensor(nil, x.Reshape(x.Len())), b.Seed, uint64(math.Float32bits(b.Mean))|uint64(math.Float32bits(b.Std))<<32)
+	start, pitch := b.Place()
+	cols := max(b.Cols, 1)
+	params := abi.Words(abi.Tensor(nil, x.Reshape(x.Len())), b.Seed, uint64(math.Float32bits(b.Mean))|uint64(math.Float32bits(b.Std))<<32,
+		uint64(start), uint64(cols), uint64(pitch-cols))
 	kernel, err := d.module.Kernel("fill_random", len(params), 0)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package optest
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"tacho/kernels"
@@ -24,8 +25,16 @@ func Cases() []Case {
 	all.penalties()
 	all.scores()
 	all.routes()
-	all.expertOps()
+	all.expertOps(1)
 	return all
+}
+
+// SpreadCases returns more cases of the ops with experts, in which two thirds of those are [kernels.NoExpert].
+// Only a variant that is to run with experts spread over ranks must pass them.
+func SpreadCases() []Case {
+	var all caseList
+	all.expertOps(3)
+	return slices.DeleteFunc(all, func(c Case) bool { return c.Op == "combine" })
 }
 
 type caseList []Case
@@ -81,6 +90,10 @@ func (l *caseList) rowOps() {
 		l.add("scale", s, func(f *Fixture) { f.Scale(f.strided(s.rows, s.n), f.Normal(s.rows, s.n), 33.9) })
 		l.add("gather", s, func(f *Fixture) { f.Gather(f.strided(s.rows, s.n), f.Normal(37, s.n), index(f)) })
 		l.add("embed", s, func(f *Fixture) { f.Embed(f.strided(s.rows, s.n), f.Matrix(37, s.n), index(f)) })
+		l.add("embed_part", s, func(f *Fixture) { // with tokens at both ends of the part, and just past them
+			tokens := append([]int{19, 20, 9, 10}, f.rng.Perm(37)...)
+			f.EmbedPart(f.strided(s.rows, s.n), f.Matrix(10, s.n), f.Ints(tokens[:s.rows]...), 10)
+		})
 		l.add("norm/layer", s, func(f *Fixture) { f.Norm(f.strided(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, true)) })
 		l.add("norm_add/layer", s, func(f *Fixture) { f.NormAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, true)) })
 		l.add("norm_add", s, func(f *Fixture) { f.NormAdd(f.Residual(s.rows, s.n), f.Normal(s.rows, s.n), f.norm(s.n, false)) })

@@ -29,20 +29,37 @@ func (l *caseList) routes() {
 			f.Layer(3)
 			f.Route(f.OutputOf(kernels.I32, s.rows, s.top), f.OutputOf(kernels.F32, s.rows, s.top), f.Floats(logits, s.rows, s.experts), s.Router, f.Ints(draws...))
 		})
+		l.add("own_experts", s, func(f *Fixture) {
+			routed := make([]int, s.rows*s.top)
+			for i := range routed {
+				routed[i] = i % s.experts
+			}
+			f.OwnExperts(f.OutputOf(kernels.I32, s.rows, s.top), f.Ints(routed...).Reshape(s.rows, s.top), s.experts/3, 1+s.experts/3, s.experts)
+		})
 	}
 }
 
 // The routing is skewed, so that some experts have no row, some a few, and some several tiles of them.
-func (l *caseList) expertOps() {
+// The op has one of every so many experts.
+func (l *caseList) expertOps(every int) {
 	type shape struct{ rows, experts, top, n, k int }
-	for i, s := range []shape{
+	shapes := []shape{
 		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1184},
 		{250, 1, 1, 16, 64}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 160},
-	} {
+	}
+	if every > 1 {
+		shapes = []shape{{1, 1, 1, 16, 64}, {4, 2, 3, 7, 1184}, {75, 1, 2, 16, 32}, {20, 3, 2, 144, 64}, {5, 4, 3, 48, 64}}
+	}
+	for i, s := range shapes {
 		chosen := func(f *Fixture) kernels.Tensor {
 			var all []int
 			for range s.rows {
-				all = append(all, kernels.SkewedRouting.Draw(f.rng.Uint32(), s.experts, s.top)...)
+				for _, expert := range kernels.SkewedRouting.Draw(f.rng.Uint32(), every*s.experts, s.top) {
+					if expert%every != every/2 {
+						expert = kernels.NoExpert * every
+					}
+					all = append(all, expert/every)
+				}
 			}
 			return f.Ints(all...).Reshape(s.rows, s.top)
 		}

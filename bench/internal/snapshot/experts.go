@@ -26,8 +26,12 @@ func (s *Snapshot) Reroute(r kernels.Routing) {
 		return
 	}
 	var values []float64
+	all := int(math.Round(float64(experts) / (1 - s.elsewhere)))
 	for row := range chosen.Shape[0] {
-		for _, expert := range r.Draw(uint32(row), experts, chosen.Shape[1]) {
+		for _, expert := range r.Draw(uint32(row), all, chosen.Shape[1]) {
+			if expert >= experts {
+				expert = kernels.NoExpert
+			}
 			values = append(values, float64(expert))
 		}
 	}
@@ -44,7 +48,8 @@ func (s *Snapshot) Chosen() []int {
 
 // Touched returns the experts that the op's rows name, in rising order.
 func (s *Snapshot) Touched() []int {
-	return slices.Compact(slices.Sorted(slices.Values(s.Chosen())))
+	named := slices.Compact(slices.Sorted(slices.Values(s.Chosen())))
+	return slices.DeleteFunc(named, func(expert int) bool { return expert == kernels.NoExpert })
 }
 
 // Sharers returns how many copies can have one weight and still read none of the same experts.
@@ -54,6 +59,9 @@ func (s *Snapshot) Sharers() int { return max(1, s.experts()/max(1, len(s.Touche
 func (s *Snapshot) chosenOf(sharer int) []byte {
 	touched, chosen := s.Touched(), s.Chosen()
 	return encode(kernels.I32, each(len(chosen), func(i int) float64 {
+		if chosen[i] == kernels.NoExpert {
+			return kernels.NoExpert
+		}
 		return float64(sharer*len(touched) + slices.Index(touched, chosen[i]))
 	}))
 }

@@ -40,7 +40,10 @@ func (s *Snapshot) floats(name string) []float64 { return decode(kernels.F32, s.
 // that kernels take on trust and that would lead them astray.
 func (s *Snapshot) checkValues() error {
 	for i, name := range s.Def.Attr {
-		most, whole := map[string]float64{"activation": float64(kernels.ReLU), "center": 1, "normalize": 1, "skewed": 1, "salt": math.MaxInt32, "window": math.MaxInt32}[name]
+		most, whole := map[string]float64{
+			"activation": float64(kernels.ReLU), "center": 1, "normalize": 1, "skewed": 1, "salt": math.MaxInt32, "window": math.MaxInt32,
+			"first": math.MaxInt32, "count": math.MaxInt32,
+		}[name]
 		if v := s.attr[i]; whole && (v != math.Trunc(v) || v < 0 || v > most) {
 			return fmt.Errorf("%s is %v, but must be a whole number from 0 to %.0f", name, v, most)
 		}
@@ -51,7 +54,7 @@ func (s *Snapshot) checkValues() error {
 	}
 	for _, err := range []error{
 		within("index", 0, max(s.named("table").Shape[0], s.named("x").Shape[0])-1, s.Ints("index")...),
-		within("chosen", 0, s.experts()-1, s.Chosen()...),
+		within("chosen", 0, s.experts()-1, s.Touched()...),
 		within("slots", 0, k.Shape[0]*k.Shape[1]-1, s.Ints("slots")...),
 		within("lengths", 1, k.Shape[0]*k.Shape[1], s.Ints("lengths")...),
 		within("top_k", 0, s.named("logits").Shape[1], s.Ints("top_k")...),

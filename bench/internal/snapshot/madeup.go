@@ -13,6 +13,7 @@ import (
 // samples greedily and routes uniformly, as the benchmark does.
 func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 	s, dims, rng := outline(op), op.Dims(), rand.New(rand.NewPCG(1, 2))
+	s.elsewhere = op.Elsewhere
 	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1), s.named("slots").Present())
 	for i := range s.operands {
 		o := &s.operands[i]

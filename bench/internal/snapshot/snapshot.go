@@ -25,6 +25,7 @@ type Snapshot struct {
 	want, moved [][]byte  // the reference's outputs, and those from inputs nudged by:
 	nudge       float64
 	rounds      kernels.DType // of the inputs, in those
+	elsewhere   float64       // of a made-up op: the share of the experts that other ranks hold
 }
 
 // An operand is a view of a region of memory. Its Addr counts from the region's start.
