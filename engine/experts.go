@@ -1,36 +1,42 @@
 package engine
 
-import (
-	"slices"
+import "tacho/kernels"
 
-	"tacho/kernels"
-)
-
-// countExperts returns how many rows each expert had in the step that just ran,
-// for each layer that has experts, and tells the ops how many they touched.
+// countExperts returns how many rows each expert of the model had in the step that just
+// ran, for each layer that has experts, and tells the ops of a rank what they were given.
 // It returns nothing if the next step has begun, or the device cannot be read.
 func (e *Engine) countExperts(dev kernels.Device, spans []kernels.Span) (loads [][]int) {
 	if e.Config.Experts == nil || e.running.program != nil {
 		return nil
 	}
-	var counted kernels.Tensor
 	var err error
-	touched := 0
-	for i := range spans {
-		experts, chosen := spans[i].Op.Experts()
-		if experts > 0 && chosen != counted {
-			load := make([]int, experts)
+	var last kernels.Tensor
+	var values []int
+	named := func(chosen kernels.Tensor) []int { // which ops in a row share
+		if chosen != last {
+			last, values = chosen, values[:0]
 			for _, expert := range read[float32](dev, chosen, &err) {
-				if err != nil || expert < 0 || int(expert) >= experts { // as a user's kernel may leave it
+				values = append(values, int(expert))
+			}
+		}
+		return values
+	}
+	for i := range spans {
+		op := &spans[i].Op
+		if experts, chosen := op.Experts(); experts > 0 {
+			op.Count(named(chosen))
+		} else if op.Def.Name == "route" {
+			load := make([]int, e.Config.Experts.Count)
+			for _, expert := range named(op.Out[0]) {
+				if expert < 0 || expert >= len(load) { // as a user's kernel may leave it
 					return nil
 				}
-				load[int(expert)]++
+				load[expert]++
 			}
-			loads, counted = append(loads, load), chosen
-			touched = len(slices.DeleteFunc(slices.Clone(load), func(rows int) bool { return rows == 0 }))
+			loads = append(loads, load)
 		}
-		if experts > 0 {
-			spans[i].Op.Touched = touched
+		if err != nil {
+			return nil
 		}
 	}
 	return loads

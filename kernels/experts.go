@@ -3,7 +3,6 @@ package kernels
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"gonum.org/v1/gonum/floats"
 )
@@ -122,9 +121,18 @@ func (op Op) Experts() (experts int, chosen Tensor) {
 
 // Count tells an op with experts what they are for each row, which makes its cost exact.
 func (op *Op) Count(chosen []int) {
-	named := slices.DeleteFunc(slices.Sorted(slices.Values(chosen)), func(expert int) bool { return expert == NoExpert })
-	op.Elsewhere = float64(len(chosen)-len(named)) / float64(max(len(chosen), 1))
-	op.Touched = len(slices.Compact(named))
+	experts, _ := op.Experts()
+	seen, elsewhere := make([]bool, experts), 0
+	op.Touched = 0
+	for _, expert := range chosen {
+		if expert < 0 || expert >= experts {
+			elsewhere++
+		} else if !seen[expert] {
+			seen[expert] = true
+			op.Touched++
+		}
+	}
+	op.Elsewhere = float64(elsewhere) / float64(max(len(chosen), 1))
 }
 
 // rowsRead returns how many rows of an operand that is not indexed the op moves.

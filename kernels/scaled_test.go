@@ -48,19 +48,25 @@ func TestByteFloatsMatchMLDTypes(t *testing.T) {
 
 // quantized returns a row-major matrix of type t, and the weights that ops find in it.
 func quantized(t kernels.DType, values []float32, rows int) (memory []byte, weights []float32) {
+	w := kernels.NewTensor(0, t, rows, len(values)/rows)
+	memory = make([]byte, kernels.MatrixBytes(t, rows, w.Shape[1]))
+	kernels.EncodeRows(memory, w, 0, slices.Clone(values))
+	return memory, weightsIn(memory, w)
+}
+
+func weightsIn(memory []byte, w kernels.Tensor) []float32 {
 	const shift = 32 // an address is the index of a block of memory
-	cols := len(values) / rows
-	w, y, index := kernels.NewTensor(0, t, rows, cols), kernels.NewTensor(1<<shift, kernels.F32, rows, cols), kernels.NewTensor(2<<shift, kernels.I32, rows)
-	blocks := [][]byte{make([]byte, kernels.MatrixBytes(t, rows, cols)), make([]byte, y.Bytes()), make([]byte, index.Bytes())}
+	rows, cols := w.Shape[0], w.Shape[1]
+	y, index := kernels.NewTensor(1<<shift, kernels.F32, rows, cols), kernels.NewTensor(2<<shift, kernels.I32, rows)
+	blocks := [][]byte{memory, make([]byte, y.Bytes()), make([]byte, index.Bytes())}
 	for row := range rows {
-		kernels.EncodeRows(blocks[0], w, row, slices.Clone(values[row*cols:][:cols]))
 		blocks[2][4*row] = byte(row)
 	}
 	b := kernels.NewBuilder(0, kernels.F32)
 	b.Embed(y, kernels.Weight{Data: w}, index)
 	ops, _ := b.Ops()
 	ops[0].Reference(func(addr uint64) []byte { return blocks[addr>>shift] }, 1)
-	return blocks[0], floatsOf(kernels.F32, blocks[1])
+	return floatsOf(kernels.F32, blocks[1])
 }
 
 var scaledTypes = []kernels.DType{kernels.FP8, kernels.MXFP4, kernels.NVFP4}
