@@ -11,5 +11,6 @@ KERNEL(plain_own_experts, 256, Params<OwnExpertsArgs>) {
   const int64_t row = thread_in_grid() / a.own.shape[1], i = thread_in_grid() % a.own.shape[1];
   if (row >= a.own.shape[0]) return;
   const int64_t expert = get_int(a.routed, row_at(a.routed, row) + i) - int64_t(a.first);
-  data<int>(a.own)[row_at(a.own, row) + i] = expert >= 0 && expert < int64_t(a.count) ? expert : NO_EXPERT;
+  data<int>(a.own)[row_at(a.own, row) + i] =
+      expert >= 0 && expert < int64_t(a.count) ? int(expert) : NO_EXPERT;
 }

@@ -29,11 +29,11 @@ func Cases() []Case {
 	return all
 }
 
-// SpreadCases returns more cases of the ops with experts, in which two thirds of those are [kernels.NoExpert].
+// SpreadCases returns more cases of the ops with experts, in which some of those are [kernels.NoExpert].
 // Only a variant that is to run with experts spread over ranks must pass them.
 func SpreadCases() []Case {
 	var all caseList
-	all.expertOps(3)
+	all.expertOps(2)
 	return slices.DeleteFunc(all, func(c Case) bool { return c.Op == "combine" })
 }
 

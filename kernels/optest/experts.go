@@ -40,25 +40,25 @@ func (l *caseList) routes() {
 }
 
 // The routing is skewed, so that some experts have no row, some a few, and some several tiles of them.
-// The op has one of every so many experts.
-func (l *caseList) expertOps(every int) {
+// Rows also name the experts of other ranks, if there are several.
+func (l *caseList) expertOps(ranks int) {
 	type shape struct{ rows, experts, top, n, k int }
 	shapes := []shape{
 		{1, 4, 2, 16, 64}, {3, 5, 3, 7, 13}, {2, 12, 9, 35, 72}, {4, 3, 1, 16, 1184},
 		{250, 1, 1, 16, 64}, {70, 5, 2, 80, 72}, {20, 40, 3, 48, 160},
 	}
-	if every > 1 {
-		shapes = []shape{{1, 1, 1, 16, 64}, {4, 2, 3, 7, 1184}, {75, 1, 2, 16, 32}, {20, 3, 2, 144, 64}, {5, 4, 3, 48, 64}}
+	if ranks > 1 {
+		shapes = []shape{{1, 1, 2, 16, 64}, {4, 2, 3, 7, 1184}, {140, 1, 1, 16, 64}, {6, 3, 2, 80, 64}}
 	}
 	for i, s := range shapes {
 		chosen := func(f *Fixture) kernels.Tensor {
 			var all []int
 			for range s.rows {
-				for _, expert := range kernels.SkewedRouting.Draw(f.rng.Uint32(), every*s.experts, s.top) {
-					if expert%every != every/2 {
-						expert = kernels.NoExpert * every
+				for _, expert := range kernels.SkewedRouting.Draw(f.rng.Uint32(), ranks*s.experts, s.top) {
+					if expert >= s.experts {
+						expert = kernels.NoExpert
 					}
-					all = append(all, expert/every)
+					all = append(all, expert)
 				}
 			}
 			return f.Ints(all...).Reshape(s.rows, s.top)
