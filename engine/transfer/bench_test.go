@@ -45,7 +45,8 @@ type race struct {
 }
 
 func newRace(b *testing.B, ckpt *checkpoint.Checkpoint, scattered bool) *race {
-	o := engine.Options{MaxTokens: 4 * promptTokens, Policy: scheduler.GuaranteedNoEvict, ReusePrefixes: true}
+	// The pool is large enough for huge pages, as any real one is.
+	o := engine.Options{MaxTokens: 16 * promptTokens, Policy: scheduler.GuaranteedNoEvict, ReusePrefixes: true}
 	r := &race{from: start(b, device(b, 1), ckpt, o)}
 	o.ReusePrefixes = false
 	r.to = start(b, device(b, 1), ckpt, o)
@@ -63,7 +64,7 @@ func newRace(b *testing.B, ckpt *checkpoint.Checkpoint, scattered bool) *race {
 // scatter has an Engine hand out its pages in falling order, so that no two make one run.
 func scatter(b *testing.B, e *engine.Engine) {
 	var seqs []*scheduler.Seq
-	for range e.Budget.Pages {
+	for range 2 * promptTokens / e.Budget.PageSize {
 		seq, err := e.Add(engine.Request{Prompt: []int32{0}, NewTokens: 1, Leaves: true})
 		must(b, err)
 		seqs = append(seqs, seq)

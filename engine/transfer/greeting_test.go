@@ -8,6 +8,7 @@ import (
 
 	"tacho/engine"
 	"tacho/engine/checkpoint"
+	"tacho/engine/transfer"
 	"tacho/kernels"
 )
 
@@ -62,6 +63,22 @@ func TestBothEndsSayWhatDiffers(t *testing.T) {
 				t.Errorf("got %v, want %q", err, want)
 			}
 		}
+	}
+}
+
+func TestACacheOutOfReachIsRefused(t *testing.T) {
+	group := device(t, 2).(kernels.Group)
+	for want, dev := range map[string]kernels.Device{
+		"has 1 of its 2 ranks": gpus{group, group.Members()[:1]},
+		"the device cpu":       struct{ kernels.Device }{device(t, 1)},
+	} {
+		ckpt := fixture(t, "llama", checkpoint.Options{})
+		e, err := engine.Open(t.Context(), dev, ckpt, small)
+		must(t, err)
+		if _, err := transfer.Open(t.Context(), e, ckpt); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		must(t, e.Close())
 	}
 }
 

@@ -2,8 +2,8 @@
 //
 // A context engine prefills a request and keeps its pages. A generation engine
 // that is given the request and its first token reserves pages when its policy
-// admits it, and only then asks for the contents. The context engine never waits
-// for more than that, and has no say in it, so the two cannot deadlock.
+// admits it, and only then asks for the contents. It waits for no prefill and for
+// no room at the other end, so the two cannot deadlock.
 //
 // Each Engine has a [Port], and each pair of them a [Link]. Bytes move on the
 // Link's goroutine while both engines run steps. A Port belongs to its Engine's
@@ -85,7 +85,8 @@ func (p *Port) Prefill(id uint64, r engine.Request) (*scheduler.Seq, error) {
 
 // Receive queues the rest of r, which the Port at the other end of from has
 // prefilled under that id. The sequence starts with the first token that was made
-// there, and is Done at once if that ends it. Then, or after an error, the sender is told to free its pages.
+// there, and is Done at once if that ends it. Then, or after an error, the sender
+// is told to free its pages. A request with Scores is refused.
 func (p *Port) Receive(from *Link, id uint64, r engine.Request, first int32) (*scheduler.Seq, error) {
 	if from.port != p || from.sends {
 		return nil, errors.New("a Port receives only over a Link that its Connect returned")

@@ -31,17 +31,14 @@ func (l *Link) stream(slots []run) (err error) {
 	return nil
 }
 
-const (
-	maxVectors = 1024 // that Linux takes in one readv or writev
-	// A call moves only what the socket has or has room for, but pays for each vector that it is given.
-	batchBytes = 1 << 20
-)
+// maxVectors is the most that Linux takes in one readv or writev.
+const maxVectors = 1024
 
 // streamDirect moves bytes between the connection and the cache itself.
 func (l *Link) streamDirect(s *shard, slots []run, at place, heads int) error {
 	headBytes := l.port.cache.headBytes()
 	first, pitch := at.head*headBytes, s.tensors[0].Shape[1]*headBytes
-	vectors, size := make([][]byte, 0, maxVectors), 0
+	vectors := make([][]byte, 0, maxVectors)
 	for _, tensor := range s.host {
 		for _, r := range slots {
 			rows, width := r.N, heads*headBytes
@@ -49,14 +46,13 @@ func (l *Link) streamDirect(s *shard, slots []run, at place, heads int) error {
 				rows, width = 1, rows*width
 			}
 			for row := range rows {
-				vectors, size = append(vectors, tensor[first+(r.First+row)*pitch:][:width]), size+width
-				if len(vectors) < maxVectors && size < batchBytes {
+				if vectors = append(vectors, tensor[first+(r.First+row)*pitch:][:width]); len(vectors) < maxVectors {
 					continue
 				}
 				if err := l.carry(vectors...); err != nil {
 					return err
 				}
-				vectors, size = vectors[:0], 0
+				vectors = vectors[:0]
 			}
 		}
 	}
