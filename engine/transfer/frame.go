@@ -69,7 +69,8 @@ func writeFrame(w io.Writer, b body) error {
 	if err != nil {
 		return err
 	}
-	if len(text) > maxBody {
+	// Linux packs what a thread sends end to end, and copies faster to the start of a cache line.
+	if text = append(text, bytes.Repeat([]byte{' '}, -(headerBytes+len(text))&63)...); len(text) > maxBody {
 		return fmt.Errorf("a frame would take %d bytes, and the most is %d; use larger pages", len(text), maxBody)
 	}
 	header := binary.LittleEndian.AppendUint32(append([]byte(magic), b.kind()), uint32(len(text)))

@@ -20,16 +20,16 @@ import (
 	"tacho/scheduler"
 )
 
-func tinyLlama(t *testing.T, d *device) *checkpoint.Checkpoint {
+func smallLlama(t *testing.T, overrides string) *checkpoint.Checkpoint {
 	t.Helper()
-	ckpt, err := checkpoint.Open(t.Context(), "meta-llama/Llama-3.2-1B", checkpoint.Options{Dummy: true, Overrides: scaled(d, tiny, tinier)})
+	ckpt, err := checkpoint.Open(t.Context(), "meta-llama/Llama-3.2-1B", checkpoint.Options{Dummy: true, Overrides: overrides})
 	must(t, err)
 	return ckpt
 }
 
 func TestHandoverThroughPinnedMemory(t *testing.T) {
 	d := open(t, Options{})
-	enginetest.Handover(t, d, open(t, Options{}), tinyLlama(t, d), scaled(d, 40, 3))
+	enginetest.Handover(t, d, open(t, Options{}), smallLlama(t, scaled(d, tiny, tinier)), scaled(d, 40, 3))
 }
 
 func TestALaneCopiesRowsThatLieApart(t *testing.T) {
@@ -53,11 +53,20 @@ func TestALaneCopiesRowsThatLieApart(t *testing.T) {
 }
 
 // The test runs itself again as the context instance, with its end of a socket as descriptor 3.
+// Where there are two GPUs, each takes one head of what a single one has prefilled.
 func TestTwoProcessesCopyPeerToPeer(t *testing.T) {
-	d, context := open(t, Options{}), os.Getenv("TACHO_TEST_CONTEXT") != ""
-	o, ckpt := engine.Options{DType: kernels.F32, PageSize: 4, MaxTokens: 64, Policy: scheduler.GuaranteedNoEvict, Poison: true}, tinyLlama(t, d)
-	if context {
-		o.PageSize = 3
+	count, err := Count()
+	must(t, err)
+	o, ckpt := engine.Options{DType: kernels.F32, PageSize: 3, MaxTokens: 64, Policy: scheduler.GuaranteedNoEvict, Poison: true}, smallLlama(t, tiny)
+	var d kernels.Device
+	context := os.Getenv("TACHO_TEST_CONTEXT") != ""
+	if context || count == 1 {
+		d = open(t, Options{})
+	} else {
+		d = openGroup(t, Options{}, Topology{Ranks: 2})
+	}
+	if !context {
+		o.PageSize = 4
 	}
 	e, err := engine.Open(t.Context(), d, ckpt, o)
 	must(t, err)
@@ -98,7 +107,7 @@ func TestTwoProcessesCopyPeerToPeer(t *testing.T) {
 	got, err := port.Receive(link, 1, r, want.Tokens[want.PromptLen])
 	must(t, err)
 	ended := until(port.Idle)[0]
-	if link.Path != "peer-to-peer" || ended.Err != nil || ended.Bytes != 11*e.Budget.KVBytesPerToken || !slices.Equal(got.Tokens, want.Tokens) {
+	if link.Path != "peer-to-peer" || ended.Err != nil || ended.Tokens != len(r.Prompt) || !slices.Equal(got.Tokens, want.Tokens) {
 		t.Errorf("by %s, %+v gave %v, want %v", link.Path, ended, got.Tokens, want.Tokens)
 	}
 	must(t, cmd.Wait())
