@@ -2,6 +2,7 @@ package transfer_test
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -43,12 +44,12 @@ func FuzzFrames(f *testing.F) {
 	b, r, ckpt := &board{}, request(1, 3, 2), fixture(f, "llama", checkpoint.Options{})
 	r.Failed = func(error) {} // any bytes may be no numbers
 	from, to := b.llama(f, 1, 2), b.llama(f, 1, 3)
-	for _, wrap := range []func(net.Conn) net.Conn{elsewhere, func(conn net.Conn) net.Conn { return conn }} {
-		heard := &tap{}
-		pass(f, from, to, connect(f, from, to, func(conn net.Conn) net.Conn {
-			heard.Conn = wrap(conn)
-			return heard
-		}), 1, r)
+	for _, receiver := range []edits{elsewhere, nil} {
+		sending, receiving := loopback(f)
+		heard := &tap{Conn: sending}
+		link, served, connected := greet(from, to, heard, receiver.on(receiving))
+		must(f, errors.Join(served, connected))
+		pass(f, from, to, link, 1, r)
 		to.drain(f)
 		from.drain(f)
 		f.Add(true, bytes.Clone(heard.read.Bytes()))

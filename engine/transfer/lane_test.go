@@ -2,6 +2,7 @@ package transfer_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"net"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"tacho/engine/checkpoint"
+	"tacho/engine/transfer"
 	"tacho/kernels"
 )
 
@@ -117,40 +119,51 @@ func (l lane) Import(handle []byte) (uint64, error) {
 
 func (lane) Close() error { return nil }
 
-// An editor replaces a word in what it reads by one as long, or fails at a write that starts so.
+// An editor changes the body of each frame that it writes, or fails at the one whose body becomes "cut".
 type editor struct {
 	net.Conn
-	old, new, fatal string
-}
-
-func (e editor) Read(p []byte) (int, error) {
-	n, err := e.Conn.Read(p)
-	return copy(p, bytes.ReplaceAll(p[:n], []byte(e.old), []byte(e.new))), err
+	*strings.Replacer
 }
 
 func (e editor) Write(p []byte) (int, error) {
-	if e.fatal != "" && bytes.HasPrefix(p, []byte(e.fatal)) {
+	if !bytes.HasPrefix(p, []byte("tachoKV1")) {
+		return e.Conn.Write(p)
+	}
+	body := e.Replace(string(p[13:]))
+	if strings.TrimSpace(body) == "cut" {
 		return 0, net.ErrClosed
 	}
-	return e.Conn.Write(p)
+	_, err := e.Conn.Write(append(binary.LittleEndian.AppendUint32(p[:9:9], uint32(len(body))), body...))
+	return len(p), err
 }
 
-// elsewhere has the sender take the receiver for another process.
-func elsewhere(conn net.Conn) net.Conn { return editor{Conn: conn, old: `"process"`, new: `"pRoCeSz"`} }
+// edits are pairs of old and new text, for the frames of one end.
+type edits []string
+
+func (e edits) on(conn net.Conn) net.Conn { return editor{conn, strings.NewReplacer(e...)} }
+
+// elsewhere has a receiver pass for another process.
+var elsewhere = edits{`"process"`, `"unread"`}
+
+func connectEdited(t testing.TB, from, to instance, sender, receiver edits) (*transfer.Link, error) {
+	t.Helper()
+	sending, receiving := loopback(t)
+	link, served, connected := greet(from, to, sender.on(sending), receiver.on(receiving))
+	return link, errors.Join(served, connected)
+}
 
 func TestEachPathIsNamedAndGivesTheSameTokens(t *testing.T) {
-	abroad := func(conn net.Conn) net.Conn { return editor{Conn: conn, old: `"host"`, new: `"hosz"`} }
 	for _, c := range []struct {
 		from, to int // ranks on stand-in GPUs, or zero for the CPU
 		sealed   bool
-		wrap     func(net.Conn) net.Conn
+		receiver edits
 		path     string
 	}{
 		{1, 1, false, elsewhere, "peer-to-peer"},
 		{1, 2, false, elsewhere, "peer-to-peer"},
 		{2, 1, false, elsewhere, "peer-to-peer"},
 		{1, 2, false, nil, "socket, through pinned memory (the instances are in one process)"},
-		{2, 1, false, abroad, "(the instances are on different hosts)"},
+		{2, 1, false, edits{`"host"`, `"unread"`}, "(the instances are on different hosts)"},
 		{1, 1, true, elsewhere, "cannot be opened: no access)"},
 		{0, 1, false, elsewhere, "(the context instance is not on a GPU)"},
 		{1, 0, false, elsewhere, "socket"},
@@ -163,17 +176,37 @@ func TestEachPathIsNamedAndGivesTheSameTokens(t *testing.T) {
 			return b.llama(t, ranks, pageSize)
 		}
 		from, to := open(c.from, 5), open(c.to, 3)
-		link := connect(t, from, to, c.wrap)
+		link, err := connectEdited(t, from, to, nil, c.receiver)
+		must(t, err)
 		if passAll(t, from, to, link); !strings.HasSuffix(link.Path, c.path) {
 			t.Errorf("the path is %q, want %q", link.Path, c.path)
 		}
 	}
 }
 
-func TestCopiesFromAPeerCountOnlyIfItKeptItsPages(t *testing.T) {
+func TestAFrameThatLiesFailsTheTransfer(t *testing.T) {
 	b := &board{}
 	from, to := b.llama(t, 1, 4), b.llama(t, 1, 4)
-	link := connect(t, from, to, func(conn net.Conn) net.Conn { return editor{Conn: elsewhere(conn), fatal: "tachoKV1R"} })
-	pass(t, from, to, link, 1, request(1, 9, 3))
-	wantFailure(t, to, "closed the connection")
+	for want, c := range map[string]struct{ sender, receiver edits }{
+		"no KV cache has -":          {sender: edits{`"slots":1`, `"slots":-1`}},
+		"has the KV head 7":          {receiver: edits{`[[0,1]]`, `[[0,7]]`}},
+		"from 0 to 99":               {receiver: edits{`"End":9`, `"End":99`}},
+		"from -1 to 9":               {receiver: edits{`"Start":0`, `"Start":-1`}},
+		"from 3 to 5":                {receiver: edits{`"End":9}`, `"End":9},{"Start":3,"End":5}`}},
+		"the other end offers 1":     {sender: edits{`"bytes":`, `"bytes":1`}},
+		"slots outside its KV cache": {sender: edits{`"first":`, `"first":9999`}},
+		"more or fewer slots":        {sender: edits{`"slots":[`, `"slots":[{"first":4,"n":1},`}},
+		"the receipt of request 2":   {sender: edits{`{"id":1}`, `{"id":2}`}},
+		"closed the connection":      {sender: edits{`{"id":1}`, "cut"}}, // so it may have freed its pages during the copies
+	} {
+		link, err := connectEdited(t, from, to, c.sender, append(c.receiver, elsewhere...))
+		if err == nil {
+			pass(t, from, to, link, 1, request(1, 9, 3))
+			err = to.drain(t)[0].Err
+			from.drain(t)
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 }

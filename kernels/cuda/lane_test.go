@@ -113,6 +113,10 @@ func TestTwoProcessesCopyPeerToPeer(t *testing.T) {
 	must(t, cmd.Wait())
 }
 
+func TestTwoRanksCopyFromAPeerOnTheSimulator(t *testing.T) {
+	onFourGPUs(t, func() { TestTwoProcessesCopyPeerToPeer(t) })
+}
+
 func connOf(t *testing.T, descriptor int) net.Conn {
 	t.Helper()
 	file := os.NewFile(uintptr(descriptor), "")
