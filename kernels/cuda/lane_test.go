@@ -63,7 +63,7 @@ func TestTwoProcessesCopyPeerToPeer(t *testing.T) {
 	if context || count == 1 {
 		d = open(t, Options{})
 	} else {
-		d = openGroup(t, Options{}, Topology{Ranks: 2})
+		d = openGroup(t, Topology{Ranks: 2})
 	}
 	if !context {
 		o.PageSize = 4
