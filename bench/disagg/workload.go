@@ -64,7 +64,7 @@ func readWorkload(path string, maxSamples, maxLen int) ([]sample, error) {
 	return w.samples, nil
 }
 
-// readObject returns [io.EOF] only if the file has no more.
+// readObject also takes a bare list. It returns [io.EOF] only if the file has no more.
 func (w *workload) readObject() error {
 	opening, err := w.json.Token()
 	if errors.Is(err, io.EOF) {
@@ -73,7 +73,9 @@ func (w *workload) readObject() error {
 		return w.explain(err)
 	}
 	line, fields, listed := w.line(), object{}, false
-	if opening != json.Delim('{') {
+	if opening == json.Delim('[') {
+		return w.readSamples()
+	} else if opening != json.Delim('{') {
 		return fmt.Errorf(`line %d: it must be {"samples": [...]}, or one sample a line, as prepare_dataset.py writes`, line)
 	}
 	for w.json.More() {
@@ -105,6 +107,11 @@ func (w *workload) readList() error {
 	} else if opening != json.Delim('[') {
 		return fmt.Errorf("line %d: samples must be a list", w.line())
 	}
+	return w.readSamples()
+}
+
+// readSamples reads the rest of a list.
+func (w *workload) readSamples() error {
 	for w.json.More() {
 		var text json.RawMessage
 		if err := w.json.Decode(&text); err != nil {

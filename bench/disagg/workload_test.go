@@ -34,7 +34,7 @@ const (
 )
 
 func TestBothFormatsHoweverSaved(t *testing.T) {
-	for _, text := range []string{document, lines} {
+	for _, text := range []string{document, lines, "[" + strings.Replace(lines, "\n", ",", 1) + "]"} {
 		wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		for _, saved := range []string{text, "\ufeff" + text, wide, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r")} {
 			equal(t, saved, read(t, saved, 9, 0), "[{[11 12 13] 8} {[0] 20}]")
@@ -49,7 +49,8 @@ func TestFaultsOfAWorkloadArePlaced(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                  " has no samples",
 		`{"samples": []}`:                   " has no samples",
-		"[" + good + "]":                    `, line 1: it must be {"samples"`,
+		"input_ids,output_len":              ", line 1: it is not valid JSON",
+		"11 12":                             `, line 1: it must be {"samples"`,
 		"{\n\"samples\": 3}":                ", line 2: samples must be a list",
 		`{"samples": [` + many + "3]}":      ", line 1000, sample 1000: it needs input_ids",
 		`{"samples": [` + many + "]}":       ", line 1000: it is not valid JSON",

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-
-	"tacho/scheduler"
 )
 
 func (f *disaggFlags) dirs() []string { return slices.Concat(f.contexts, f.generations) }
@@ -112,9 +110,4 @@ func (f *disaggFlags) settings() map[string]string {
 		}
 	})
 	return all
-}
-
-func policyNamed(name string) scheduler.Policy {
-	all := []scheduler.Policy{scheduler.StaticBatch, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization}
-	return all[slices.IndexFunc(all, func(p scheduler.Policy) bool { return p.String() == name })]
 }

@@ -22,6 +22,7 @@ import (
 	"tacho/engine/server"
 	"tacho/engine/tokenizer"
 	"tacho/kernels"
+	"tacho/scheduler"
 )
 
 // serverBatch is a server's --max-running-requests, unless that is given.
@@ -115,6 +116,11 @@ func (f *serverFlags) schedule(m model) {
 			o.PrefillRows = min(cmp.Or(o.PrefillRows, dev.PrefillRows), f.maxPrefill)
 		}
 	}
+}
+
+func policyNamed(name string) scheduler.Policy {
+	all := []scheduler.Policy{scheduler.StaticBatch, scheduler.GuaranteedNoEvict, scheduler.MaxUtilization}
+	return all[slices.IndexFunc(all, func(p scheduler.Policy) bool { return p.String() == name })]
 }
 
 func (f *serverFlags) serverOptions(ctx context.Context, m model) (o server.Options, err error) {
