@@ -40,7 +40,7 @@ const (
 
 func benchmarkLoad(b *testing.B, backend string, prefill time.Duration) {
 	mock := exec.CommandContext(b.Context(), os.Args[0], backend, fmt.Sprint(prefill > 0))
-	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK=1"), os.Stderr
+	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK=1", "GOMAXPROCS=1"), os.Stderr
 	stop, err := mock.StdinPipe()
 	must(b, err)
 	pipe, err := mock.StdoutPipe()

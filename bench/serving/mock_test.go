@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,6 +47,7 @@ func mockChunks(p protocol) (all [][]byte) {
 }
 
 // A mock is a server on one thread. It writes the headers at once, and then each token alone, when it is due.
+// Its frequent system calls are raw, which keeps the runtime's other threads off the cores.
 type mock struct {
 	chunks   [][]byte
 	prefills bool // the first token takes a period like the others, and not no time
@@ -82,10 +84,11 @@ func (m *mock) serve() {
 	watch(unix.Stdin)
 	m.Held = map[int]float64{}
 	for ready, buffer := make([]unix.EpollEvent, 64), make([]byte, 1<<16); ; {
-		if idle := m.writeDue(); idle > 0 { // epoll's own timeout is in whole ms
-			_, _ = unix.Ppoll([]unix.PollFd{{Fd: int32(poller), Events: unix.POLLIN}}, new(unix.NsecToTimespec(int64(idle))), nil)
+		if idle := unix.NsecToTimespec(int64(m.writeDue())); idle.Nano() > 0 { // epoll's own timeout is in whole ms
+			watched := unix.PollFd{Fd: int32(poller), Events: unix.POLLIN}
+			_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&idle)), 0, 0, 0)
 		}
-		n, _ := unix.EpollWait(poller, ready, 0)
+		n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(poller), uintptr(unsafe.Pointer(&ready[0])), uintptr(len(ready)), 0, 0, 0)
 		for _, e := range ready[:n] {
 			switch fd := int(e.Fd); fd {
 			case unix.Stdin:
@@ -140,8 +143,9 @@ func (m *mock) write(s mockStream) {
 	if s.next == 0 {
 		m.Held[s.request] = ms(time.Since(s.came))
 	}
-	_, err := unix.Write(s.fd, m.chunks[s.next]) // the client reports a stream that broke
-	if s.next++; err == nil && s.next < len(m.chunks) {
+	chunk := m.chunks[s.next]
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&chunk[0])), uintptr(len(chunk)), 0, 0, 0)
+	if s.next++; errno == 0 && s.next < len(m.chunks) { // the client reports a stream that broke
 		m.postpone(s)
 	} else {
 		check(0, unix.Close(s.fd))

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,7 +80,7 @@ func (l *loop) add(network Network, t *tap) (err error) {
 			return os.NewSyscallError("epoll_create1", err)
 		}
 		l.taps = map[socket]*tap{}
-		go l.run(network, l.epoll)
+		go l.run(network)
 	}
 	if err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, int(t.from), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(t.from)}); err != nil {
 		return os.NewSyscallError("epoll_ctl", err)
@@ -109,45 +108,63 @@ func (l *loop) drop(t *tap) {
 	close(t.ended)
 }
 
-// linger is how long a loop with no streams waits for one.
-const linger = 100 * time.Millisecond
+const (
+	// linger is how long a loop with no streams waits for one.
+	linger = 100 * time.Millisecond
+	// stint is how long a loop runs before it yields. At 10 ms the runtime would
+	// step in, and then wake every 20 µs for a while to watch it.
+	stint = 5 * time.Millisecond
+)
 
-func (l *loop) run(network Network, epoll int) {
-	buffer, ready, due := make([]byte, 64<<10), make([]unix.EpollEvent, 1), []*tap(nil)
-	for {
-		n := network.Wait(epoll, ready, linger)
-		l.mu.Lock()
-		if n == 0 && len(l.taps) == 0 {
-			l.taps = nil
-			l.mu.Unlock()
-			_ = unix.Close(epoll) // nothing is lost
+func (l *loop) run(network Network) {
+	buffer, ready := make([]byte, 64<<10), make([]unix.EpollEvent, 1)
+	var due []*tap
+	for yielded := time.Now(); ; {
+		n := network.Wait(l.epoll, ready, linger)
+		var open int
+		if due, open = l.begin(ready[:n], due[:0]); open == 0 && n == 0 {
 			return
 		}
-		due, l.busySince = due[:0], time.Now()
-		for _, e := range ready[:n] {
-			if t := l.taps[socket(e.Fd)]; t != nil {
-				due = append(due, t)
-			}
-		}
-		// A round takes all that are ready, so that its age is the backlog.
-		ready = slices.Grow(ready[:0], len(l.taps))
-		ready = ready[:cap(ready)]
-		l.mu.Unlock()
-
 		for _, t := range due {
 			l.read(t, buffer)
+		}
+		if time.Since(yielded) > stint {
+			runtime.Gosched()
+			yielded = time.Now()
 		}
 		l.mu.Lock()
 		l.busySince = time.Time{}
 		l.mu.Unlock()
+		if open > len(ready) { // a round must take all that are ready, for its age to be the backlog
+			ready = make([]unix.EpollEvent, 2*open)
+		}
 	}
+}
+
+// begin starts a round: it appends the taps that are ready to due, and counts
+// all that are open. If the wait was in vain and none is, it retires the loop.
+func (l *loop) begin(ready []unix.EpollEvent, due []*tap) (_ []*tap, open int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(ready) == 0 && len(l.taps) == 0 {
+		l.taps = nil
+		_ = unix.Close(l.epoll) // nothing is lost
+		return nil, 0
+	}
+	l.busySince = time.Now()
+	for _, e := range ready {
+		if t := l.taps[socket(e.Fd)]; t != nil { // a newer one with the same number only finds nothing to read
+			due = append(due, t)
+		}
+	}
+	return due, len(l.taps)
 }
 
 func (l *loop) read(t *tap, buffer []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s := t.stream; s != nil {
-		if s.read(&t.from, buffer); s.over {
+		if s.read(&t.from, buffer); s.over { // a pointer, so as not to allocate
 			l.drop(t)
 		}
 	}

@@ -2,16 +2,16 @@ package client
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"net"
 	"os"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// A socket is a descriptor that never blocks, and of which Go's poller knows nothing.
+// A socket is a descriptor of which Go's poller knows nothing.
 type socket int
 
 // duplicate returns a socket that outlives conn.
@@ -25,18 +25,19 @@ func duplicate(conn net.Conn) (socket, error) {
 	return socket(twin), cmp.Or(closed, os.NewSyscallError("dup", err))
 }
 
-// Read returns no bytes and no error if none have come.
+// Read returns no bytes and no error if none have come. Unlike read(2) through
+// package unix, it passes by the kernel's file layer and Go's scheduler.
 func (s socket) Read(p []byte) (int, error) {
-	switch n, err := unix.Read(int(s), p); {
-	case errors.Is(err, unix.EAGAIN):
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	switch {
+	case errno == unix.EAGAIN:
 		return 0, nil
-	case err != nil:
-		return 0, os.NewSyscallError("read", err)
+	case errno != 0:
+		return 0, os.NewSyscallError("read", errno)
 	case n == 0:
 		return 0, io.EOF
-	default:
-		return n, nil
 	}
+	return int(n), nil
 }
 
 func (s socket) Close() error { return unix.Close(int(s)) }

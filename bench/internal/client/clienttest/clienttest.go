@@ -124,9 +124,6 @@ func (c *conn) SyscallConn() (syscall.RawConn, error) {
 	defer c.mu.Unlock()
 	c.socket = os.NewFile(uintptr(pair[0]), "client")
 	go c.relay(os.NewFile(uintptr(pair[1]), "server"))
-	if err := unix.SetNonblock(pair[0], true); err != nil {
-		return nil, err
-	}
 	return c.socket.SyscallConn()
 }
 
