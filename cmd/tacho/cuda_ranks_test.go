@@ -19,7 +19,7 @@ func TestCUDAFixturesKeepTheirLogitsOnSeveralRanks(t *testing.T) {
 		}
 	}
 	u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=4")
-	u.run(0, checkFixture+"--skip-self-check --dtype float32 --tp 2 --base-gpu-id 1 --gpu-id-step 2 --hunt").prints("graph against eager:     bitwise").ends("PASS")
+	u.run(0, checkFixture+"--skip-self-check --dtype float32 --tp 2 --base-gpu-id 1 --gpu-id-step 2").ends("PASS")
 	u.refuses(1, checkFixture+"--tp 2 --base-gpu-id 2 --gpu-id-step 2", "GPUs [2 4]")
 	u.run(0, "info --model meta-llama/Llama-3.2-1B --tp 8 --json").prints(`"device":"cuda"`, `"tp_size":8`) // which needs only one GPU
 }

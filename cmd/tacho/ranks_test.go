@@ -14,7 +14,7 @@ import (
 // splits has the sizes that each fixture is checked at. gpt2 has one head.
 var splits = map[string][]string{
 	"llama": {"2", "4"}, "llama3": {"2", "4"}, "mistral": {"2"}, "qwen2": {"2"}, "qwen3": {"2"}, "gemma3": {"2"},
-	"mixtral": {"2"}, "qwen3-moe": {"2"}, "qwen3-fp8": {"2"},
+	"mixtral": {"2", "2 --ep 2"}, "qwen3-moe": {"2", "2 --ep 2"}, "qwen3-fp8": {"2"},
 }
 
 func TestFixturesKeepTheirLogitsOnSeveralRanks(t *testing.T) {
@@ -98,6 +98,16 @@ func TestBenchTracesEachRank(t *testing.T) {
 	if counted := 1e9 * row["decode_gb_per_s"].(float64) * row["median_decode_latency"].(float64); int(counted+0.5) != int(read) {
 		t.Errorf("the row counts %.0f bytes, and the ops but for the collectives %.0f", counted, read)
 	}
+}
+
+func TestRanksOfExpertsAreNamed(t *testing.T) {
+	u := newUser(t, "qwen3-moe")
+	u.env = append(u.env, "SGLANG_TORCH_PROFILER_DIR=traces")
+	u.run(0, "bench --model m --device ref --input-len 4 --output-len 1 --tp 2 --expert-parallel-size 2 --profile --merge-profiles")
+	u.wantColumns("result.jsonl", "tp_size ep_size", "2 2")
+	const name = "profile_batch1_input4_output1_prefill"
+	u.wantFiles("traces", name+"-TP-1-EP-1", name+"-merged", name)
+	u.wantRanks("traces/*-merged*", "TP00-EP00", "TP01-EP01")
 }
 
 func TestTheSearchFindsABadOpOfAnyRank(t *testing.T) {
