@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -103,6 +104,9 @@ func (e *Engine) start(s step) (err error) {
 // shed deals with a step that can have no program, which is no fault of the device's.
 // It fails the step's prompts, or all its sequences if it has none, and starts what is left.
 func (e *Engine) shed(work []scheduler.Work, err error) error {
+	if errors.Is(err, ErrAborted) { // nothing else could run either
+		return err
+	}
 	failing := slices.DeleteFunc(slices.Clone(work), scheduler.Work.Decodes)
 	if len(failing) == 0 {
 		failing = work

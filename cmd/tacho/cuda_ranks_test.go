@@ -24,6 +24,11 @@ func TestCUDAFixturesKeepTheirLogitsOnSeveralRanks(t *testing.T) {
 	u.run(0, "info --model meta-llama/Llama-3.2-1B --tp 8 --json").prints(`"device":"cuda"`, `"tp_size":8`) // which needs only one GPU
 }
 
+func TestCUDAServesOnTwoRanks(t *testing.T) {
+	t.Parallel()
+	serveOnTwoRanks(onSimulator(t, "llama", "TACHO_SIM_DEVICES=2"))
+}
+
 // onTwoNodes starts a command line as two nodes, each in a folder of its own. The second may have more flags.
 func onTwoNodes(t *testing.T, line, second string) (nodes [2]*daemon) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")

@@ -70,7 +70,7 @@ func (f *engineFlags) openDevice(ctx context.Context) (kernels.Device, error) {
 		if err == nil {
 			return dev, nil
 		}
-		if f.ranks.Nodes > 1 {
+		if f.ranks.spansNodes && f.ranks.Nodes > 1 { // which the CPU cannot stand in for
 			return nil, err
 		}
 		if f.device == "cuda" || !errors.Is(err, cuda.ErrUnavailable) {

@@ -91,7 +91,7 @@ func (f *engineFlags) openOnHost() (kernels.Device, error) {
 	if f.threads%ranks != 0 {
 		return nil, usagef("--threads %d is for all ranks together, and cannot be shared evenly among --tp-size %d; use a multiple of that", f.threads, ranks)
 	}
-	if cores := runtime.GOMAXPROCS(0); ranks > cores {
+	if cores := runtime.GOMAXPROCS(0); ranks > cores && !f.ranks.shapesOnly {
 		f.log.warnf("%d ranks wait for each other on %d cores, so their times say little", ranks, cores)
 	}
 	o := cpu.Options{Threads: f.threads, Pin: pinsRanks(), NoSelfCheck: f.gpu.NoSelfCheck, Warnings: os.Stderr}

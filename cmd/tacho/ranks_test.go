@@ -41,6 +41,7 @@ func TestFlagsOfRanksAreJudgedBeforeAnythingLoads(t *testing.T) {
 		"check --tp 2 --nnodes 2 --device cpu":       "needs --device cuda",
 		"check --tp 2 --nnodes 2 --hunt":             "--hunt judges every op",
 		"serve --tp 2 --nnodes 2 --port 0":           "only bench and check",
+		"info --tp 2 --nnodes 2":                     "only bench and check",
 		"op bench all_reduce --tp 2 --input-len 100": "all_reduce cannot run alone",
 	} {
 		u.refuses(2, line+" --model m", want)
@@ -126,18 +127,20 @@ func TestInfoAndOpDescribeOneRank(t *testing.T) {
 	u.run(0, "op list attn_decode --skip-self-check --stage decode"+model).prints("heads=8 ", "kv_heads=2").says("collectives are left out")
 }
 
-func TestServeOnTwoRanks(t *testing.T) {
-	u := newUser(t, "llama")
-	const flags, request = "--model m --dtype float32 --allow-trace-dir traces", `{"text": "the house", "sampling_params": {"temperature": 0, "max_new_tokens": 6}}`
+func TestServeOnTwoRanks(t *testing.T) { serveOnTwoRanks(newUser(t, "llama")) }
+
+func serveOnTwoRanks(u *user) {
+	const flags = "--model m --dtype float32 --max-running-requests 2 --chunked-prefill-size 8 --allow-trace-dir traces"
 	ids := func(s *daemon) string {
-		_, rest, _ := strings.Cut(s.call(200, "/generate", request).stdout, `"output_ids":`)
+		reply := s.call(200, "/generate", `{"text": "the house", "sampling_params": {"temperature": 0, "max_new_tokens": 6}}`)
+		_, rest, _ := strings.Cut(reply.stdout, `"output_ids":`)
 		return rest[:strings.Index(rest, "]")]
 	}
 	s := u.serve(flags + " --tp 2 --threads 2")
 	s.call(200, "/server_info", "").prints(`"tp_size":2`, `"ep_size":1`, `"threads":2`)
 	s.call(200, "/start_profile", `{"output_dir": "traces/a", "num_steps": 1, "merge_profiles": true}`)
-	if got, want := ids(s), ids(u.serve(flags)); got != want {
-		t.Errorf("two ranks give %s, and one %s", got, want)
+	if got, want := ids(s), ids(u.serve(flags+" --device cpu")); got != want {
+		u.Errorf("two ranks give %s, and one %s", got, want)
 	}
 	s.signal(syscall.SIGTERM)
 	s.ends(0)
