@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -133,13 +134,12 @@ func serveOnTwoRanks(u *user) {
 	const flags = "--model m --dtype float32 --max-running-requests 2 --chunked-prefill-size 8 --allow-trace-dir traces"
 	ids := func(s *daemon) string {
 		reply := s.call(200, "/generate", `{"text": "the house", "sampling_params": {"temperature": 0, "max_new_tokens": 6}}`)
-		_, rest, _ := strings.Cut(reply.stdout, `"output_ids":`)
-		return rest[:strings.Index(rest, "]")]
+		return regexp.MustCompile(`"output_ids":\[.+?\]`).FindString(reply.stdout)
 	}
 	s := u.serve(flags + " --tp 2 --threads 2")
 	s.call(200, "/server_info", "").prints(`"tp_size":2`, `"ep_size":1`, `"threads":2`)
 	s.call(200, "/start_profile", `{"output_dir": "traces/a", "num_steps": 1, "merge_profiles": true}`)
-	if got, want := ids(s), ids(u.serve(flags+" --device cpu")); got != want {
+	if got, want := ids(s), ids(u.serve(flags+" --device cpu")); got != want || want == "" {
 		u.Errorf("two ranks give %s, and one %s", got, want)
 	}
 	s.signal(syscall.SIGTERM)
