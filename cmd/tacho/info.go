@@ -71,7 +71,6 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		{"device_name", info.Hardware}, {"threads", info.Threads}, {"available_memory", byteCount(info.Memory)},
 	}
 	if info.Ranks > 1 {
-		f.log.infof("threads, available_memory, weight_bytes and kv_bytes_per_token are those of one rank")
 		all = append(all, fact{"tp_size", info.Ranks}, fact{"ep_size", f.options.ExpertRanks})
 	}
 	if f.whyNoGPU != nil {
@@ -90,6 +89,9 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	b, err := engine.Plan(m.Config, info, f.options)
 	if err != nil {
 		return nil, err
+	}
+	if b.Ranks > 1 {
+		f.log.infof("threads, available_memory, weight_bytes and kv_bytes_per_token are those of one rank")
 	}
 	for _, caveat := range b.Caveats {
 		f.log.warnf("%s", caveat)
