@@ -76,7 +76,7 @@ func TestBashCompletes(t *testing.T) {
 			source completion
 			COMP_WORDS=($1) COMP_TYPE=37; COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
 			__start_tacho; echo "${COMPREPLY[@]}"`, tacho.Path, line)
-		bash.Dir, bash.Env = tacho.Dir, append(tacho.Env, "PATH=/usr/bin:/bin")
+		bash.Dir, bash.Env = tacho.Dir, slices.Concat(tacho.Env, []string{"PATH=/usr/bin:/bin"})
 		if out, err := bash.Output(); err != nil || strings.TrimSpace(string(out)) != want {
 			t.Errorf("%q completes to %q (%v), want %q", line, out, err, want)
 		}
