@@ -13,6 +13,7 @@ import (
 	"tacho/bench/internal/table"
 	"tacho/engine"
 	"tacho/engine/trace"
+	"tacho/internal/progress"
 )
 
 // MinRounds is the least Repeat of a Sweep for [Sweep.AB].
@@ -74,7 +75,9 @@ func (s *Sweep) rounds(ctx context.Context, sides pair, c batch) (all [][2]*pass
 		return nil, err
 	}
 	all = make([][2]*pass, s.Repeat)
+	defer progress.Clear(ctx)
 	for i := range all {
+		progress.Show(ctx, "case %v: round %d of %d", c, i+1, len(all))
 		if err := warmed(func() (err error) {
 			all[i], err = sides.run(ctx, requests, rng)
 			return err

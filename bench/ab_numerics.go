@@ -11,6 +11,7 @@ import (
 	"tacho/bench/internal/snapshot"
 	"tacho/bench/op"
 	"tacho/engine"
+	"tacho/internal/progress"
 	"tacho/kernels"
 )
 
@@ -34,7 +35,9 @@ func (s *Sweep) checkNumerics(ctx context.Context, sides pair, yardstick float64
 		seqs := s.sequences(c, sides[0].Config.Vocab)
 		var logits [2][]check.Sequence
 		for i, e := range sides {
-			if logits[i], err = check.Run(ctx, e, seqs, 0); err != nil {
+			progress.Show(ctx, "case %v: the logits of %s", c, sideNames[i])
+			logits[i], err = check.Run(ctx, e, seqs, 0)
+			if progress.Clear(ctx); err != nil {
 				return fmt.Errorf("%s, case %v: %w", sideNames[i], c, err)
 			}
 		}

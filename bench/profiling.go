@@ -12,6 +12,7 @@ import (
 	"tacho/bench/internal/outfile"
 	"tacho/engine"
 	"tacho/engine/trace"
+	"tacho/internal/progress"
 )
 
 // Profiling says what is recorded of each case, in passes of its own that follow the timed ones.
@@ -72,7 +73,9 @@ func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, 
 	if !p.traces() {
 		return nil
 	}
+	progress.Show(ctx, "case %v: tracing", b)
 	prefills, decodes, err := traceRuns(ctx, e, requests, s.Repeat)
+	progress.Clear(ctx)
 	if err != nil {
 		return err
 	}

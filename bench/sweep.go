@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"tacho/engine"
+	"tacho/internal/progress"
 	"tacho/kernels"
 )
 
@@ -77,7 +78,9 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 			return err
 		}
 		warm = &profile{}
+		progress.Show(ctx, "warming up")
 		sample, err := measure(ctx, e, s.requests(first, e.Config.Vocab), warm)
+		progress.Clear(ctx)
 		if err != nil {
 			return err
 		}
@@ -90,14 +93,14 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	fmt.Fprintln(out, "Benchmark ...")
 	var rows []row
 	defer func() { printSummary(out, rows) }()
-	for _, b := range batches {
+	for i, b := range batches {
 		if err := e.Holds(b.fullLengths()...); err != nil {
 			fmt.Fprintf(out, "skipping %v due to max batch size limit\n", b)
 			fmt.Fprintf(warnings, "warning: case %v is skipped: %v\n", b, err)
 			warm = nil
 			continue
 		}
-		r, err := s.runCase(ctx, e, b, warm, out, warnings)
+		r, err := s.runCase(ctx, e, b, fmt.Sprintf("case %d of %d", i+1, len(batches)), warm, out, warnings)
 		if err != nil {
 			return fmt.Errorf("case %v: %w", b, err)
 		}
@@ -122,7 +125,8 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 }
 
 // runCase warms b up, unless it has just run and left a profile, and then samples it.
-func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profile, out, warnings io.Writer) (row, error) {
+func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, place string, p *profile, out, warnings io.Writer) (row, error) {
+	defer progress.Clear(ctx)
 	if s.Prompts != nil && len(s.Prompts) > b.size() {
 		fmt.Fprintf(out, "The prompt file has %d prompts, more than the batch size of %d; using the first %[2]d.\n", len(s.Prompts), b.size())
 	} else if s.Prompts != nil && len(s.Prompts) < b.size() {
@@ -130,6 +134,7 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profi
 	}
 	requests := s.requests(b, e.Config.Vocab)
 	if p == nil {
+		progress.Show(ctx, "%s %v: warming up", place, b)
 		if err := b.prepare(e); err != nil {
 			return row{}, err
 		}
@@ -143,12 +148,14 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, p *profi
 	var readings []kernels.Reading
 	for len(samples) < max(s.Repeat, 1) {
 		var sample sample
+		progress.Show(ctx, "%s %v: sample %d of %d", place, b, len(samples)+1, max(s.Repeat, 1))
 		if err := warmed(func() (err error) {
 			sample, err = measure(ctx, e, requests, nil)
 			return err
 		}, e); err != nil {
 			return row{}, err
 		}
+		progress.Clear(ctx)
 		samples = append(samples, sample)
 		if reading, _ := e.Reading(); reading != nil { // why there is none was said at the start
 			readings = append(readings, *reading)

@@ -8,6 +8,7 @@ import (
 
 	"tacho/engine/checkpoint"
 	"tacho/engine/model"
+	"tacho/internal/progress"
 	"tacho/kernels"
 	"tacho/kvcache"
 	"tacho/scheduler"
@@ -40,9 +41,13 @@ func Open(ctx context.Context, dev kernels.Device, ckpt *checkpoint.Checkpoint, 
 	}
 	e.Unused = weights.Unused
 	defer e.workspace.crew.dismiss()
+	defer progress.Clear(ctx)
 	if err := e.workspace.crew.all(func(i int) error {
 		r := e.ranks[i]
 		l := &loader{ctx: ctx, dev: r.dev, weights: weights, typeOf: e.Budget.typeOf}
+		if i == 0 { // the ranks have equal work
+			l.total = len(needed)
+		}
 		r.model = model.NewShard(e.Config, r.shard, l)
 		for layer, kv := range r.kv {
 			r.kv[layer] = kernels.KV{K: l.allocLike(kv.K), V: l.allocLike(kv.V)}
@@ -165,12 +170,18 @@ type loader struct {
 	weights *checkpoint.Weights
 	typeOf  func(checkpoint.Tensor) kernels.DType
 	err     error
+
+	loaded, total int // tensors; with a total it shows its progress
 }
 
 func (l *loader) Weight(parts ...checkpoint.Tensor) (w kernels.Weight) {
 	if l.err = cmp.Or(l.err, context.Cause(l.ctx)); l.err != nil {
 		return w
 	}
+	if l.loaded < l.total {
+		progress.Show(l.ctx, "loading weights: %d%%", 100*l.loaded/l.total)
+	}
+	l.loaded += len(parts)
 	w, err := l.dev.LoadWeight(l.typeOf(parts[0]), l.weights.Source(parts...))
 	if err = errors.Join(err, l.weights.Release()); err != nil {
 		l.err = fmt.Errorf("load %s: %w", parts[0].Name, err)

@@ -13,6 +13,7 @@ import (
 
 	"tacho/bench/internal/snapshot"
 	"tacho/engine"
+	"tacho/internal/progress"
 	"tacho/kernels"
 	"tacho/scheduler"
 )
@@ -140,6 +141,8 @@ func (s *search) Around(op kernels.Op, run func() error) error {
 	if s.bad != nil || op.Def.Collective() || s.ctx.Err() != nil {
 		return run()
 	}
+	progress.Show(s.ctx, "judging step %d, %v", s.steps, op)
+	defer progress.Clear(s.ctx)
 	before, err := s.camera.Capture(op)
 	if err != nil {
 		return err

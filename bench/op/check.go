@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"tacho/bench/internal/snapshot"
+	"tacho/internal/progress"
 	"tacho/kernels"
 	"tacho/kernels/optest"
 )
@@ -35,7 +36,7 @@ func (w *Workbench) Check(ctx context.Context, types ...kernels.DType) (verdict 
 	}
 	for _, subject := range w.toRun() {
 		if err = cmp.Or(err, context.Cause(ctx)); err == nil {
-			err = w.checkSubject(&s, subject, out)
+			err = w.checkSubject(ctx, &s, subject, out)
 		}
 	}
 	switch {
@@ -62,6 +63,7 @@ func (w *Workbench) checkCases(ctx context.Context, s *score, types []kernels.DT
 			if err != nil || !w.takes(d.Name) {
 				break
 			}
+			progress.Show(ctx, "checking %s in %v", d.Name, t)
 			err = runCases(w.Device, t, casesOf(d.Name), which, func(c optest.Case, r optest.Result) error {
 				w.note(r.Variant, "the cases of "+d.Name)
 				if v := all.add(r.Variant); r.Err != nil {
@@ -70,6 +72,7 @@ func (w *Workbench) checkCases(ctx context.Context, s *score, types []kernels.DT
 				return context.Cause(ctx)
 			})
 		}
+		progress.Clear(ctx)
 		for _, v := range all {
 			result, failure := fmt.Sprintf("ok on %d cases", v.fits), ""
 			if v.failed > 0 {
@@ -85,7 +88,7 @@ func (w *Workbench) checkCases(ctx context.Context, s *score, types []kernels.DT
 	return err
 }
 
-func (w *Workbench) checkSubject(total *score, s *subject, out *titled) (err error) {
+func (w *Workbench) checkSubject(ctx context.Context, total *score, s *subject, out *titled) (err error) {
 	variants, err := w.pick(s, s.saved != nil)
 	if variants == nil {
 		return err
@@ -102,7 +105,9 @@ func (w *Workbench) checkSubject(total *score, s *subject, out *titled) (err err
 	out.start(s.title)
 	fmt.Fprintf(out, "  %v\n", s)
 	for _, variant := range variants {
+		progress.Show(ctx, "    %-12s checking", variant)
 		v, fault := w.checkVariant(copies, variant)
+		progress.Clear(ctx)
 		if fault != "" {
 			fmt.Fprintf(out, "    %-12s WRONG: %s\n", variant, fault)
 			total.add(1, 1, fmt.Sprintf("%s (variant %s) at %s: %s", s.Def.Name, variant, s.shape(), fault))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"tacho/bench/internal/snapshot"
+	"tacho/internal/progress"
 	"tacho/kernels"
 )
 
@@ -171,10 +172,12 @@ func (w *Workbench) Bench(ctx context.Context, o Timing) error {
 	if err := w.checkAllRan(); err != nil {
 		return err
 	}
+	defer progress.Clear(ctx)
 	for i, s := range subjects {
 		if variants[i] == nil {
 			continue
 		}
+		progress.Show(ctx, "timing op %d of %d: %s", i+1, len(subjects), s.Def.Name)
 		operands, err := w.operands(s)
 		if err != nil {
 			return err
@@ -189,6 +192,7 @@ func (w *Workbench) Bench(ctx context.Context, o Timing) error {
 			return err
 		}
 	}
+	progress.Clear(ctx)
 	if r.warn(w.Log); o.GoFormat {
 		return r.printGo(w.Out, o.Setup, watch.graph)
 	}

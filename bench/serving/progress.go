@@ -2,27 +2,25 @@ package serving
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 
 	"tacho/bench/internal/results"
+	"tacho/internal/progress"
 )
 
 // progress shows a bar on a terminal. It returns what counts a turn, and what ends the bar.
 func (r *run) progress(jobs []job) (ended, stop func()) {
-	f, ok := r.Log.(*os.File)
-	if !r.ProgressBar || r.PrintRequests || !ok || !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
+	if !r.ProgressBar || r.PrintRequests || !progress.IsTerminal(r.Log) {
 		return func() {}, func() {}
 	}
 	turns := len(jobs)
 	for _, j := range jobs {
 		turns += len(j.Turns)
 	}
-	display := mpb.New(mpb.WithOutput(f), mpb.WithAutoRefresh())
+	display := mpb.New(mpb.WithOutput(r.Log), mpb.WithAutoRefresh())
 	bar := display.AddBar(int64(turns), mpb.PrependDecorators(decor.Name("requests")),
 		mpb.AppendDecorators(decor.CountersNoUnit("%d / %d "), decor.Elapsed(decor.ET_STYLE_GO)))
 	return bar.Increment, func() { bar.Abort(false); display.Wait() }

@@ -10,6 +10,7 @@ import (
 
 	"tacho/bench/check"
 	"tacho/engine"
+	"tacho/internal/progress"
 	"tacho/kernels"
 	"tacho/kernels/ref"
 )
@@ -103,21 +104,13 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 		return err
 	}
 
-	onRef := func(matrices, round, kv kernels.DType) (done []check.Sequence, err error) {
+	onRef := func(matrices, round, kv kernels.DType) ([]check.Sequence, error) {
 		how := ref.Options{Threads: f.threads, Round: round}
 		if round != kernels.F64 { // the yardstick's run
 			how.Inputs = f.inputs
 		}
-		dev, err := ref.Open(how)
-		if err != nil {
-			return nil, err
-		}
-		o := engine.Options{DType: budget.DType, MatrixType: matrices, KVDType: kv, Context: budget.Context, MemFraction: budget.MemFraction, MaxSeqs: len(got)}
-		err = m.runOn(ctx, dev, o, func(e *engine.Engine) (err error) {
-			done, err = check.RunWhole(ctx, e, got)
-			return err
-		})
-		return done, err
+		o := engine.Options{DType: budget.DType, MatrixType: matrices, KVDType: kv, Context: budget.Context, MemFraction: budget.MemFraction}
+		return m.runOnRef(ctx, how, o, got)
 	}
 	f.log.infof("running the reference in float64")
 	kv := kernels.F64
@@ -167,6 +160,21 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 	}
 	tolerance := f.toleranceOf(m.Config, t, yardstick, basis)
 	return f.conclude(ctx, comparison{got: got, want: want, tolerance: tolerance}, func(use func(*engine.Engine) error) error { return m.runAgain(ctx, use) })
+}
+
+// runOnRef loads the model onto the reference device, and runs the sequences there as one prefill.
+func (m model) runOnRef(ctx context.Context, how ref.Options, o engine.Options, seqs []check.Sequence) (done []check.Sequence, err error) {
+	dev, err := ref.Open(how)
+	if err != nil {
+		return nil, err
+	}
+	defer progress.Clear(ctx)
+	o.MaxSeqs, o.Observer = len(seqs), layerCounter{ctx, len(m.Config.Layers)}
+	err = m.runOn(ctx, dev, o, func(e *engine.Engine) (err error) {
+		done, err = check.RunWhole(ctx, e, seqs)
+		return err
+	})
+	return done, err
 }
 
 // sequences returns those of --input, or else random prompts that end within, just past and

@@ -95,16 +95,10 @@ func (f *checkFlags) concludeAgainst(ctx context.Context, m model, e *engine.Eng
 // nil if that cannot run, or if the file may have had experts flipped by its own rounding.
 func (f *checkFlags) exactly(ctx context.Context, m model, c comparison, r *check.Reference) (report *check.Report) {
 	f.log.infof("running the reference device in float64")
-	dev, err := ref.Open(ref.Options{Threads: f.threads})
+	o := engine.Options{DType: m.Config.DType, KVDType: kernels.F64, Context: m.options.Context, MemFraction: m.options.MemFraction}
+	got, err := m.runOnRef(ctx, ref.Options{Threads: f.threads}, o, c.want)
 	if err == nil {
-		o := engine.Options{DType: m.Config.DType, KVDType: kernels.F64, Context: m.options.Context, MemFraction: m.options.MemFraction, MaxSeqs: len(c.want)}
-		err = m.runOn(ctx, dev, o, func(e *engine.Engine) error {
-			got, err := check.RunWhole(ctx, e, c.want)
-			if err == nil {
-				report = check.Compare(got, c.want, f.cut, c.tolerance)
-			}
-			return err
-		})
+		report = check.Compare(got, c.want, f.cut, c.tolerance)
 	}
 	// A file that gives a yardstick is from float32. So is one with a row that is closer than 16 bits can come.
 	const float32Noise = 2e-5

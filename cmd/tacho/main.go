@@ -33,6 +33,8 @@ func rootCommand() *cobra.Command {
 		Version:       "-", // the template below prints it
 		SilenceErrors: true,
 		SilenceUsage:  true,
+
+		PersistentPreRun: showProgress,
 	}
 	cobra.AddTemplateFunc("build", bench.ThisBuild)
 	root.SetVersionTemplate("tacho {{build}}\n")

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
+	"tacho/internal/environ"
 	"tacho/kernels"
 )
 
@@ -94,11 +94,10 @@ func choices(to *[]string, words ...string) choiceList {
 // path expands a leading ~, which a shell leaves alone after = or in quotes.
 func path(to *string) value[string] {
 	return value[string]{to, "path", func(text string) (string, error) {
-		if text != "~" && !strings.HasPrefix(text, "~/") {
-			return text, nil
+		if text = environ.ExpandHome(text); text == "~" || strings.HasPrefix(text, "~/") {
+			return "", errors.New("HOME is not set, so ~ names no folder; write the whole path")
 		}
-		home, err := os.UserHomeDir()
-		return home + text[1:], err
+		return text, nil
 	}}
 }
 

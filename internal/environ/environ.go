@@ -18,3 +18,12 @@ func Offline() string {
 	}
 	return ""
 }
+
+// ExpandHome replaces a leading ~ with the user's home folder. Where there is none it stays, as in Python.
+func ExpandHome(path string) string {
+	home, err := os.UserHomeDir()
+	if err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		return home + path[1:]
+	}
+	return path
+}

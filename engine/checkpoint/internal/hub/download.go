@@ -63,7 +63,7 @@ func (r *Repo) download(ctx context.Context, f file) error {
 }
 
 // transfer makes one request for the rest of p. It stops once p is too long.
-func (r *Repo) transfer(ctx context.Context, p *partial, bar progress) error {
+func (r *Repo) transfer(ctx context.Context, p *partial, bar downloadBar) error {
 	content, offset, err := r.client.open(ctx, p.want, p.size)
 	if err != nil {
 		return err

@@ -3,12 +3,12 @@ package hub
 import (
 	"fmt"
 	"io"
-	"os"
 	"sync"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
+
+	"tacho/internal/progress"
 )
 
 // largeFile is the size from which a download is worth reporting.
@@ -29,8 +29,7 @@ func newReporter(out io.Writer) *reporter {
 	if out == nil {
 		out = io.Discard
 	}
-	f, ok := out.(*os.File)
-	return &reporter{out: out, terminal: ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+	return &reporter{out: out, terminal: progress.IsTerminal(out)}
 }
 
 // printf prints a line, above any bars.
@@ -45,9 +44,9 @@ func (r *reporter) printf(format string, args ...any) {
 }
 
 // start reports a download that has done of its total bytes already.
-func (r *reporter) start(label string, done, total int64) progress {
+func (r *reporter) start(label string, done, total int64) downloadBar {
 	if !r.terminal || total < largeFile || done >= total {
-		return progress{}
+		return downloadBar{}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -58,27 +57,27 @@ func (r *reporter) start(label string, done, total int64) progress {
 		mpb.PrependDecorators(decor.Name(label)),
 		mpb.AppendDecorators(decor.Counters(decor.SizeB1000(0), "% .1f / % .1f "), decor.Elapsed(decor.ET_STYLE_GO)))
 	if err != nil {
-		return progress{} // the terminal is gone, which is no reason to stop downloading
+		return downloadBar{} // the terminal is gone, which is no reason to stop downloading
 	}
 	r.active++
 	bar.SetCurrent(done)
-	return progress{r, bar}
+	return downloadBar{r, bar}
 }
 
-// A progress is the bar of one download. Its zero value shows nothing.
-type progress struct {
+// A downloadBar is that of one file. Its zero value shows nothing.
+type downloadBar struct {
 	owner *reporter
 	bar   *mpb.Bar
 }
 
-func (p progress) set(done int64) {
+func (p downloadBar) set(done int64) {
 	if p.bar != nil {
 		p.bar.SetCurrent(done)
 	}
 }
 
 // stop ends the bar, complete or not. The last one gives the terminal back.
-func (p progress) stop() {
+func (p downloadBar) stop() {
 	if p.bar == nil {
 		return
 	}

@@ -55,7 +55,7 @@ func readSettings(cacheDir string, report *reporter) (s settings, err error) {
 		return s, err
 	}
 
-	cacheDir = cmp.Or(expandHome(cacheDir), envPath("HF_HUB_CACHE"), envPath("HUGGINGFACE_HUB_CACHE"), inHFHome("hub"))
+	cacheDir = cmp.Or(environ.ExpandHome(cacheDir), envPath("HF_HUB_CACHE"), envPath("HUGGINGFACE_HUB_CACHE"), inHFHome("hub"))
 	if cacheDir == "" {
 		return s, errors.New("there is no home folder to keep downloads in; set HF_HOME or use --download-dir")
 	}
@@ -114,18 +114,10 @@ func inHFHome(name string) string {
 
 // envPath reads a path in which, as for Python's client, ~ and set variables expand.
 func envPath(variable string) string {
-	return os.Expand(expandHome(os.Getenv(variable)), func(name string) string {
+	return os.Expand(environ.ExpandHome(os.Getenv(variable)), func(name string) string {
 		if value, ok := os.LookupEnv(name); ok {
 			return value
 		}
 		return "$" + name
 	})
-}
-
-func expandHome(path string) string {
-	home, err := os.UserHomeDir()
-	if err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		return home + path[1:]
-	}
-	return path
 }
