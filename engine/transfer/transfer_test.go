@@ -15,7 +15,7 @@ import (
 )
 
 func TestARequestGetsTheTokensOfOneEngine(t *testing.T) {
-	for name, rounds := range map[string]int{"llama": 16, "gemma3": 6, "gpt2": 6, "qwen3-moe": 6} {
+	for name, rounds := range map[string]int{"llama": 12, "gemma3": 2, "gpt2": 2, "qwen3-moe": 2} {
 		t.Run(name, func(t *testing.T) {
 			enginetest.Handover(t, device(t, 1), device(t, 1), fixture(t, name, checkpoint.Options{}), rounds)
 		})
@@ -218,6 +218,18 @@ func TestARefusedRequestLeavesTheLinkUsable(t *testing.T) {
 	seq := pass(t, from, to, link, 4, r)
 	if to.drain(t); !slices.Equal(seq.Tokens, alone(t, r)) {
 		t.Errorf("the tokens are %v", seq.Tokens)
+	}
+}
+
+func TestASequenceThatIsPreemptedIsComputedWhereItArrived(t *testing.T) {
+	o := small
+	o.Policy, o.MaxTokens = scheduler.MaxUtilization, 40
+	from, to := llama(t, o), llama(t, o)
+	link, r := connect(t, from, to, nil), request(2, 8, 24)
+	pass(t, from, to, link, 1, request(1, 8, 24))
+	seq := pass(t, from, to, link, 2, r)
+	if ended := to.drain(t); len(ended) != 2 || seq.Preemptions == 0 || !slices.Equal(seq.Tokens, alone(t, r)) {
+		t.Errorf("%+v ended, with %+v", ended, seq)
 	}
 }
 

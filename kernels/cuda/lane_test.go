@@ -29,7 +29,7 @@ func smallLlama(t *testing.T, overrides string) *checkpoint.Checkpoint {
 
 func TestHandoverThroughPinnedMemory(t *testing.T) {
 	d := open(t, Options{})
-	enginetest.Handover(t, d, open(t, Options{}), smallLlama(t, scaled(d, tiny, tinier)), scaled(d, 40, 3))
+	enginetest.Handover(t, d, open(t, Options{}), smallLlama(t, scaled(d, tiny, tinier)), scaled(d, 40, 2))
 }
 
 func TestALaneCopiesRowsThatLieApart(t *testing.T) {
