@@ -10,7 +10,7 @@ import (
 
 // layers are the folders of docs/architecture.md, in its order. A package is
 // in the layer of the longest one that holds it.
-var layers = strings.Fields(`csrc kernels kernels/ref kernels/optest kernels/internal/float8test kernels/cpu kernels/cuda kvcache scheduler
+var layers = strings.Fields(`csrc internal/kernelfile kernels kernels/ref kernels/optest kernels/internal/float8test kernels/cpu kernels/cuda kvcache scheduler
 	engine/textfile internal engine/checkpoint engine/model engine/tokenizer engine/trace engine engine/server bench cmd`)
 
 func layerOf(pkg string) string {

@@ -14,13 +14,14 @@ import (
 	"strings"
 
 	native "tacho/csrc/cpu"
+	"tacho/internal/kernelfile"
 	"tacho/kernels"
 )
 
 // A file is a user's variant of some ops.
 type file struct {
 	kernels.File
-	source   []byte
+	source   string
 	types    typeSet                   // of the weights and caches that it is compiled for
 	variants map[string]native.Variant // by op
 }
@@ -39,14 +40,15 @@ func (d *device) LoadFile(variant, path string) error {
 	if filepath.Ext(path) != ".c" {
 		return fmt.Errorf("%s is not a .c file, the only kind that runs on the CPU; .cu, .ptx and .cubin need --device cuda", path)
 	}
-	source, err := os.ReadFile(path)
+	saved, err := kernelfile.Read(path)
 	if err != nil {
 		return err
 	}
-	if bytes.IndexByte(source, 0) >= 0 {
-		return fmt.Errorf("%s is not UTF-8 text; save it as UTF-8", path)
+	source, err := kernelfile.Text(path, saved)
+	if err != nil {
+		return err
 	}
-	f := &file{File: kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(source)), Variant: variant}, source: source}
+	f := &file{File: kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(saved)), Variant: variant}, source: source}
 	if err := f.build(cmp.Or(d.held, allTypes)); err != nil {
 		return err
 	}
@@ -93,7 +95,7 @@ func (f *file) variantFor(op kernels.Op) (v native.Variant, ok bool, err error) 
 }
 
 // compile builds a user's source as the built-in variants were built, against their headers.
-func compile(path string, source []byte, types typeSet) (variants []native.Variant, assembly string, err error) {
+func compile(path, source string, types typeSet) (variants []native.Variant, assembly string, err error) {
 	dir, err := os.MkdirTemp("", "tacho-kernel")
 	if err != nil {
 		return nil, "", err
@@ -102,7 +104,7 @@ func compile(path string, source []byte, types typeSet) (variants []native.Varia
 	in := func(name string) string { return filepath.Join(dir, name) }
 	// The compiler reads a copy, so that the hash is of what it read even if the file is saved meanwhile.
 	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(path)
-	copied := fmt.Appendf(nil, "#line 1 \"%s\"\n%s", quoted, bytes.TrimPrefix(source, []byte("\ufeff")))
+	copied := fmt.Appendf(nil, "#line 1 \"%s\"\n%s", quoted, source)
 	if err := cmp.Or(os.CopyFS(in("tacho"), native.Sources), os.WriteFile(in("file.c"), copied, 0o666)); err != nil {
 		return nil, "", err
 	}

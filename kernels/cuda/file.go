@@ -7,14 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"tacho/internal/kernelfile"
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/decl"
 	"tacho/kernels/cuda/internal/driver"
@@ -69,44 +66,45 @@ func (d *device) isBuiltIn(name string) bool {
 	return name == kernels.Unfused
 }
 
-// readFile returns a file with its declaration, and the bytes that its hash is of.
-func readFile(path string) (f *file, content []byte, err error) {
+// readFile returns a file with its declaration, and its content: plain text, or a cubin's bytes.
+func readFile(path string) (f *file, content string, err error) {
 	if !slices.Contains([]string{".cu", ".ptx", ".cubin"}, extension(path)) {
-		return nil, nil, fmt.Errorf("%s is not a .cu, .ptx or .cubin file, the kinds that run on CUDA; a .c file needs --device cpu", path)
+		return nil, "", fmt.Errorf("%s is not a .cu, .ptx or .cubin file, the kinds that run on CUDA; a .c file needs --device cpu", path)
 	}
-	if content, err = os.ReadFile(path); err != nil {
-		return nil, nil, err
+	saved, err := kernelfile.Read(path)
+	if err != nil {
+		return nil, "", err
 	}
-	declared, text := path, content
+	declared, declaration := path, saved
 	if extension(path) == ".cubin" {
 		declared = strings.TrimSuffix(path, filepath.Ext(path)) + ".decl"
-		if text, err = os.ReadFile(declared); errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, fmt.Errorf("%s has no declaration; put its //: lines in %s", path, declared)
+		if declaration, err = kernelfile.Read(declared); errors.Is(err, fs.ErrNotExist) {
+			return nil, "", fmt.Errorf("%s has no declaration; put its //: lines in %s", path, declared)
 		} else if err != nil {
-			return nil, nil, err
+			return nil, "", err
 		}
 	}
-	v, err := decl.Parse(declared, decode(text))
+	if content, err = kernelfile.Text(declared, declaration); err != nil {
+		return nil, "", err
+	}
+	v, err := decl.Parse(declared, content)
 	if err != nil {
-		return nil, nil, err
+		return nil, "", err
 	}
 	if v == nil {
-		return nil, nil, fmt.Errorf("%s declares no variant; it needs the lines `//: ops` and `//: launch`, as in the files of `tacho op copy`", declared)
+		return nil, "", fmt.Errorf("%s declares no variant; it needs the lines `//: ops` and `//: launch`, as in the files of `tacho op copy`", declared)
 	}
-	described := kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(content)), Ops: slices.Compact(slices.Sorted(slices.Values(v.Ops)))}
+	if declared != path {
+		content = string(saved)
+	}
+	described := kernels.File{Path: path, SHA256: fmt.Sprintf("%x", sha256.Sum256(saved)), Ops: slices.Compact(slices.Sorted(slices.Values(v.Ops)))}
 	return &file{File: described, variant: v, holders: 1}, content, nil
 }
 
 func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
 
-// decode returns text as plain UTF-8, however an editor saved it.
-func decode(saved []byte) string {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), saved) // which replaces what it cannot read
-	return strings.ReplaceAll(string(text), "\r\n", "\n")
-}
-
 // build compiles, checks and loads a file. Its error follows the file's name.
-func (d *device) build(f *file, content []byte) (err error) {
+func (d *device) build(f *file, content string) (err error) {
 	simulator := ""
 	if d.info.Simulated {
 		simulator = driver.Folder()
@@ -119,11 +117,11 @@ func (d *device) build(f *file, content []byte) (err error) {
 	var hostLibrary string
 	switch extension(f.Path) {
 	case ".cu":
-		f.code, hostLibrary, err = b.CUDA(decode(content))
+		f.code, hostLibrary, err = b.CUDA(content)
 	case ".ptx":
-		f.code, err = b.PTX(decode(content))
+		f.code, err = b.PTX(content)
 	default:
-		f.code, err = toolchain.ReadCubin(content, d.gpu.Arch)
+		f.code, err = toolchain.ReadCubin([]byte(content), d.gpu.Arch)
 	}
 	if err == nil {
 		err = f.matchDeclaration()
