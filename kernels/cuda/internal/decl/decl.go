@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"go/ast"
 	"go/parser"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -54,29 +55,43 @@ type Target struct {
 	MaxSharedBytes int // of a block
 }
 
+// The limits of a declaration, which docs/limits.md states.
+const (
+	maxLines     = 1000
+	maxLineBytes = 4096
+	maxNesting   = 100
+
+	maxScratchBytes = 1 << 40
+)
+
 // Parse returns the variant that a file declares, or nil if it declares none.
 func Parse(file, source string) (*Variant, error) {
 	v := &Variant{File: file, Name: strings.TrimSuffix(path.Base(file), path.Ext(file)), names: map[string]bool{"sms": true, "arch": true}}
-	seen := map[string]bool{}
-	for i, line := range strings.Split(source, "\n") {
-		if line, ok := strings.CutPrefix(line, "//:"); ok {
-			keyword, rest, _ := strings.Cut(strings.Join(strings.Fields(line), " "), " ")
-			if err := v.parseLine(keyword, rest); err != nil {
-				return nil, fmt.Errorf("%s:%d: %w", file, i+1, err)
-			}
-			seen[keyword] = true
+	number, declared := 0, 0
+	for line := range strings.SplitSeq(source, "\n") {
+		number++
+		text, ok := strings.CutPrefix(line, "//:")
+		if !ok {
+			continue
+		}
+		if declared++; declared > maxLines || len(line) > maxLineBytes {
+			return nil, fmt.Errorf("%s:%d: a declaration is limited to %d lines of %d bytes", file, number, maxLines, maxLineBytes)
+		}
+		if err := v.parseLine(text); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", file, number, err)
 		}
 	}
 	switch {
-	case len(seen) == 0:
+	case declared == 0:
 		return nil, nil
-	case v.Ops == nil || !seen["launch"]:
+	case v.Ops == nil || v.kernels == nil:
 		return nil, fmt.Errorf("%s: a declaration needs its ops and a launch", file)
 	}
 	return v, nil
 }
 
-func (v *Variant) parseLine(keyword, rest string) (err error) {
+func (v *Variant) parseLine(line string) (err error) {
+	keyword, rest, _ := strings.Cut(strings.Join(strings.Fields(line), " "), " ")
 	// step adds one that takes the value of an expression.
 	step := func(text string, use func(*scope, *Plan, int)) error {
 		e, err := v.parseExpr(text)
@@ -95,7 +110,10 @@ func (v *Variant) parseLine(keyword, rest string) (err error) {
 	case "ops":
 		err = v.addOps(strings.Fields(rest))
 	case "let":
-		name, text, _ := strings.Cut(rest, " = ")
+		name, text, ok := strings.Cut(rest, " = ")
+		if !ok {
+			return errors.New("let takes a name, then = between spaces, then an expression")
+		}
 		if v.names[name] {
 			return fmt.Errorf("%s already has a meaning", name)
 		}
@@ -108,9 +126,9 @@ func (v *Variant) parseLine(keyword, rest string) (err error) {
 		}
 		err = step(text, func(s *scope, _ *Plan, holds int) { s.require(holds != 0, "needs %s", strings.TrimSuffix(reason, `"`)) })
 	case "scratch":
-		err = step(rest, func(_ *scope, p *Plan, n int) { p.ScratchBytes = n })
+		err = step(rest, func(s *scope, p *Plan, n int) { p.ScratchBytes = s.amount(n, maxScratchBytes, "bytes of scratch") })
 	case "counters":
-		err = step(rest, func(_ *scope, p *Plan, n int) { p.Counters = n })
+		err = step(rest, func(s *scope, p *Plan, n int) { p.Counters = s.amount(n, math.MaxInt32, "counters") })
 	case "launch":
 		err = v.addLaunch(rest)
 	default:
@@ -153,17 +171,17 @@ func (v *Variant) addLaunch(text string) error {
 	}
 	const form = "a launch is a kernel's name, then grid(x, y, z) and block(x, y, z), then optionally shared(bytes) and when(condition)"
 	list, err := parser.ParseExpr("launch(" + clauseGap.ReplaceAllString(rest, "), $1") + ")")
-	launch, ok := list.(*ast.CallExpr)
-	if err != nil || !ok {
+	head, given := callOf(list)
+	if err != nil || head != "launch" {
 		return errors.New(form)
 	}
 	clauses := map[string][]ast.Expr{}
-	for _, clause := range launch.Args {
+	for _, clause := range given {
 		name, args := callOf(clause)
-		if len(args) == 0 || len(args) > clauseSizes[name] {
+		if len(args) == 0 || len(args) > clauseSizes[name] || clauses[name] != nil {
 			return errors.New(form)
 		}
-		if err := v.check(args...); err != nil {
+		if err := v.check(1, args...); err != nil {
 			return err
 		}
 		clauses[name] = args

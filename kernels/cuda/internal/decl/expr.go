@@ -53,10 +53,18 @@ func bitsOf(t kernels.DType) int {
 	return 8 * t.Size()
 }
 
+// nameOf returns the name that e is, or nothing if it is none.
+func nameOf(e ast.Expr) string {
+	if ident, ok := e.(*ast.Ident); ok {
+		return ident.Name
+	}
+	return ""
+}
+
 // callOf returns the name and arguments of a call, or nothing if e is none.
 func callOf(e ast.Expr) (string, []ast.Expr) {
 	if call, ok := e.(*ast.CallExpr); ok {
-		return types.ExprString(call.Fun), call.Args
+		return nameOf(call.Fun), call.Args
 	}
 	return "", nil
 }
@@ -66,12 +74,15 @@ func (v *Variant) parseExpr(text string) (ast.Expr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%q is not an expression: %w", text, err)
 	}
-	return e, v.check(e)
+	return e, v.check(1, e)
 }
 
-// check makes sure that eval knows all that is in the expressions.
-func (v *Variant) check(all ...ast.Expr) error {
+// check makes sure that eval knows all that is in the expressions, which lie at that depth.
+func (v *Variant) check(depth int, all ...ast.Expr) error {
 	for _, e := range all {
+		if depth > maxNesting {
+			return fmt.Errorf("an expression is nested past the limit of %d levels; name its parts with let", maxNesting)
+		}
 		var known bool
 		var inner []ast.Expr
 		switch e := e.(type) {
@@ -90,13 +101,13 @@ func (v *Variant) check(all ...ast.Expr) error {
 			name, args := callOf(e)
 			known, inner = len(args) > 0 && (arity[name] < 0 || arity[name] == len(args)), args
 			if known && name == "is" {
-				known, inner = typeNamed(types.ExprString(args[1])) != 0, args[:1]
+				known, inner = typeNamed(nameOf(args[1])) != 0, args[:1]
 			}
 		}
 		if !known {
 			return fmt.Errorf("%s means nothing here", types.ExprString(e))
 		}
-		if err := v.check(inner...); err != nil {
+		if err := v.check(depth+1, inner...); err != nil {
 			return err
 		}
 	}
@@ -125,17 +136,22 @@ func newScope(op kernels.Op, t Target) *scope {
 	return s
 }
 
-func (s *scope) require(holds bool, format string, args ...any) bool {
+func (s *scope) require(holds bool, format string, args ...any) {
 	if !holds && s.misfit == "" {
 		s.misfit = fmt.Sprintf(format, args...)
 	}
-	return holds
+}
+
+// amount returns n, which must be from zero to most.
+func (s *scope) amount(n, most int, what string) int {
+	s.require(n >= 0 && n <= most, "asks for %d %s, but may have 0 to %d", n, what, most)
+	return n
 }
 
 func (s *scope) requireValid(l Launch) {
 	s.require(slices.Min(l.Grid[:]) > 0 && l.Grid[0] <= math.MaxInt32 && max(l.Grid[1], l.Grid[2]) <= math.MaxUint16,
 		"would need a grid of %v, which is past CUDA's limits", l.Grid)
-	s.require(slices.Min(l.Block[:]) > 0 && l.Block[0]*l.Block[1]*l.Block[2] <= 1024 && l.Block[2] <= 64,
+	s.require(slices.Min(l.Block[:]) > 0 && slices.Max(l.Block[:]) <= 1024 && l.Block[0]*l.Block[1]*l.Block[2] <= 1024 && l.Block[2] <= 64,
 		"would need a block of %v, which is past CUDA's limits", l.Block)
 	s.require(l.SharedBytes >= 0 && l.SharedBytes <= s.target.MaxSharedBytes,
 		"needs %d bytes of shared memory, and this GPU has %d", l.SharedBytes, s.target.MaxSharedBytes)
@@ -166,27 +182,28 @@ func (s *scope) eval(e ast.Expr) int {
 }
 
 func (s *scope) divisor(e ast.Expr) int {
-	if n := s.eval(e); s.require(n != 0, "divides by %s, which is zero", types.ExprString(e)) {
+	if n := s.eval(e); n != 0 {
 		return n
 	}
+	s.require(false, "divides by %s, which is zero", types.ExprString(e))
 	return 1
 }
 
 func (s *scope) call(name string, args []ast.Expr) int {
 	var present []kernels.Tensor
 	for _, arg := range args {
-		if x := s.tensors[types.ExprString(arg)]; x.Present() {
+		if x := s.tensors[nameOf(arg)]; x.Present() {
 			present = append(present, x)
 		}
 	}
-	first := s.tensors[types.ExprString(args[0])].Type
+	first := s.tensors[nameOf(args[0])].Type
 	switch name {
 	case "has":
 		return truth(present != nil || s.eval(args[0]) != 0)
 	case "bits":
 		return bitsOf(first)
 	case "is":
-		return truth(first == typeNamed(types.ExprString(args[1])))
+		return truth(first == typeNamed(nameOf(args[1])))
 	case "same":
 		return truth(!slices.ContainsFunc(present, func(x kernels.Tensor) bool { return x.Type != present[0].Type }))
 	case "aligned":
