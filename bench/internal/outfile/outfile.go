@@ -3,11 +3,8 @@
 package outfile
 
 import (
-	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -41,67 +38,4 @@ func obstacle(path string) error {
 		return errors.Unwrap(err)
 	}
 	return errors.Join(trial.Close(), os.Remove(trial.Name()))
-}
-
-// Append adds a line to the file at path: all of it or none, on a line of its
-// own, and on the disk before Append returns. Processes may share the file.
-func Append(path string, line []byte) (err error) {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX) // where there are no locks, one appending write has to do
-	stat, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	if !stat.Mode().IsRegular() {
-		_, err = f.Write(line)
-		return err
-	}
-	if endsMidLine(path, stat.Size()) {
-		line = append([]byte{'\n'}, line...)
-	}
-	if _, err := f.Write(line); err != nil {
-		return errors.Join(err, f.Truncate(stat.Size()))
-	}
-	return f.Sync()
-}
-
-func endsMidLine(path string, size int64) bool {
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	last := make([]byte, 1)
-	_, err = f.ReadAt(last, size-1)
-	return err == nil && last[0] != '\n'
-}
-
-// Replace makes what write writes the file at path. A file that is there stays
-// whole until the new one is. A pipe or a device is simply written to.
-func Replace(path string, write func(io.Writer) error) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	if stat, err := os.Stat(path); err == nil && !stat.Mode().IsRegular() {
-		return create(path, write)
-	}
-	partial := fmt.Sprintf("%s.%d.partial", path, os.Getpid())
-	if err := create(partial, write); err != nil {
-		_ = os.Remove(partial) // it may never have been made
-		return err
-	}
-	return os.Rename(partial, path)
-}
-
-func create(path string, write func(io.Writer) error) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
-	if err != nil {
-		return err
-	}
-	w := bufio.NewWriter(f)
-	return cmp.Or(write(w), w.Flush(), f.Close())
 }
