@@ -6,7 +6,6 @@ import (
 	"math/bits"
 
 	"github.com/parquet-go/parquet-go/compress/snappy"
-	"github.com/parquet-go/parquet-go/encoding/rle"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -14,7 +13,9 @@ import (
 // A chunk is one column of one group of rows: a dictionary or none, then pages of values.
 type chunk struct {
 	codec              format.CompressionCodec
-	depth              int // the definition level of a value that is not null
+	depth              int  // the definition level of a value that is not null
+	rows               int  // that the file has yet to give
+	room               *int // bytes that the file may yet unpack to
 	dictionary, values [][]byte
 }
 
@@ -31,7 +32,7 @@ func (c *chunk) read(file []byte, m *format.ColumnMetaData) error {
 	}
 	for rest := file[start:]; int64(len(c.values)) < m.NumValues; {
 		var h format.PageHeader
-		r := new(thrift.CompactProtocol).NewReaderFromBytes(rest)
+		r := new(thrift.CompactProtocol).NewReaderFromBytes(rest[:min(len(rest), maxMetadataSize)])
 		if thrift.NewDecoder(r).Decode(&h) != nil {
 			return errDamaged
 		}
@@ -68,7 +69,7 @@ func (c *chunk) addPage(h *format.PageHeader, page []byte) (err error) {
 	}
 	v1, isV1 := h.DataPageHeader.Get()
 	if !isV1 {
-		c.dictionary = splitPlain(page)
+		c.dictionary = splitPlain(page, maxRows)
 		return nil
 	}
 	if c.depth > 0 {
@@ -83,6 +84,11 @@ func (c *chunk) decompress(page []byte) ([]byte, error) {
 	if c.codec == format.Uncompressed || len(page) == 0 {
 		return page, nil
 	}
+	size, _ := binary.Uvarint(page) // which Snappy takes on trust
+	if size > uint64(*c.room) {
+		return nil, fmt.Errorf("unpacked, %w", errTooLarge)
+	}
+	*c.room -= int(size)
 	page, err := new(snappy.Codec).Decode(nil, page)
 	if err != nil {
 		return nil, errDamaged
@@ -92,55 +98,68 @@ func (c *chunk) decompress(page []byte) ([]byte, error) {
 
 // addValues adds n rows. The data holds only those that the levels do not make null.
 func (c *chunk) addValues(n int, packedLevels []byte, encoding format.Encoding, data []byte) error {
-	values, err := c.decode(encoding, data)
+	if n < 0 || n > c.rows {
+		return errDamaged
+	}
+	c.rows -= n
+	levels := make([]int, n)
+	if c.depth > 0 {
+		if levels = unpack(packedLevels, bits.Len(uint(c.depth)), n); levels == nil {
+			return errDamaged
+		}
+	}
+	present := 0
+	for _, level := range levels {
+		if level >= c.depth {
+			present++
+		}
+	}
+	values, err := c.decode(encoding, data, present)
 	if err != nil {
 		return err
 	}
-	levels, err := (&rle.Encoding{BitWidth: bits.Len(uint(c.depth))}).DecodeLevels(nil, packedLevels)
-	if err != nil || c.depth > 0 && len(levels) < n {
+	if len(values) < present {
 		return errDamaged
 	}
-	for i := range n {
-		switch {
-		case c.depth > 0 && int(levels[i]) < c.depth:
+	for _, level := range levels {
+		if level < c.depth {
 			c.values = append(c.values, nil)
-		case len(values) == 0:
-			return errDamaged
-		default:
+		} else {
 			c.values, values = append(c.values, values[0]), values[1:]
 		}
 	}
 	return nil
 }
 
-func (c *chunk) decode(encoding format.Encoding, data []byte) (values [][]byte, _ error) {
+// decode returns n values, or fewer if the data is damaged.
+func (c *chunk) decode(encoding format.Encoding, data []byte, n int) (values [][]byte, _ error) {
 	if encoding == format.Plain {
-		return splitPlain(data), nil
+		return splitPlain(data, n), nil
 	}
 	if encoding != format.RLEDictionary && encoding != format.PlainDictionary { //nolint:staticcheck // older files have it
 		return nil, fmt.Errorf("the encoding %v is not supported", encoding)
 	}
-	indices, err := new(rle.DictionaryEncoding).DecodeInt32(nil, data)
-	if err != nil {
-		return nil, errDamaged
+	if len(data) == 0 {
+		return nil, nil
 	}
-	for _, i := range indices {
-		if i < 0 || int(i) >= len(c.dictionary) {
-			break // padding, or else the values run out
+	for _, i := range unpack(data[1:], int(data[0]), n) {
+		if i >= len(c.dictionary) {
+			break
 		}
 		values = append(values, c.dictionary[i])
 	}
 	return values, nil
 }
 
-func splitPlain(data []byte) (values [][]byte) {
-	for {
+func splitPlain(data []byte, most int) (values [][]byte) {
+	for len(values) < most {
 		value, rest, ok := cutPrefixed(data)
 		if !ok {
-			return values
+			break
 		}
 		values, data = append(values, value), rest
 	}
+	return values
 }
 
 // cutPrefixed cuts off as many bytes as the first four say.

@@ -7,10 +7,12 @@
 package parquet
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -20,52 +22,79 @@ import (
 
 const (
 	magic       = "PAR1"
-	maxFileSize = 2 << 30
+	maxFileSize = 2 << 30 // and as much again when its columns are unpacked
+	maxRows     = 1 << 20
+	// Of the footer and of each page's header. Their decoder recurses as deep as they are long.
+	maxMetadataSize = 1 << 20
 )
 
-var errDamaged = errors.New("the file is damaged or cut short")
+var (
+	errDamaged  = errors.New("the file is damaged or cut short")
+	errTooLarge = fmt.Errorf("it is larger than the limit of %d GiB", maxFileSize>>30)
+)
 
 // ReadColumns returns the values of the named columns, row by row, with nil for
 // null. A field of a struct is named as in "image.bytes".
 func ReadColumns(path string, names ...string) ([][][]byte, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d GiB", path, maxFileSize>>30)
-	}
-	file, err := os.ReadFile(path)
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
+	}
+	defer f.Close()
+	file, err := readWhole(f)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	meta, err := readFooter(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	columns := make([][][]byte, len(names))
+	columns, room := make([][][]byte, len(names)), maxFileSize
 	for i, name := range names {
-		if columns[i], err = readColumn(file, meta, name); err != nil {
+		if columns[i], err = readColumn(file, meta, name, &room); err != nil {
 			return nil, fmt.Errorf("%s, column %s: %w", path, name, err)
 		}
 	}
 	return columns, nil
 }
 
-func readFooter(file []byte) (*format.FileMetaData, error) {
-	rest, ok := bytes.CutPrefix(file, []byte(magic))
-	if !ok {
-		return nil, fmt.Errorf("it is no Parquet file, but starts with %.24q", file)
+// readWhole looks at the start first, since f may be a device that never ends.
+func readWhole(f *os.File) ([]byte, error) {
+	if info, err := f.Stat(); err == nil && info.Size() > maxFileSize {
+		return nil, errTooLarge
 	}
-	rest, ok = bytes.CutSuffix(rest, []byte(magic))
+	r := bufio.NewReader(f)
+	if start, _ := r.Peek(24); !bytes.HasPrefix(start, []byte(magic)) {
+		return nil, fmt.Errorf("it is no Parquet file, but starts with %q", start)
+	}
+	file, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if len(file) > maxFileSize {
+		return nil, errTooLarge
+	}
+	return file, err
+}
+
+func readFooter(file []byte) (*format.FileMetaData, error) {
+	rest, ok := bytes.CutSuffix(file[len(magic):], []byte(magic))
 	end := len(rest) - 4
 	if !ok || end < 0 {
 		return nil, errDamaged
 	}
 	size, meta := int(binary.LittleEndian.Uint32(rest[end:])), new(format.FileMetaData)
-	if size > end || thrift.Unmarshal(new(thrift.CompactProtocol), rest[end-size:end], meta) != nil || len(meta.Schema) == 0 {
+	switch {
+	case size > end:
 		return nil, errDamaged
+	case size > maxMetadataSize:
+		return nil, fmt.Errorf("its footer is larger than the limit of %d MiB; save it in fewer row groups", maxMetadataSize>>20)
+	case thrift.Unmarshal(new(thrift.CompactProtocol), rest[end-size:end], meta) != nil || len(meta.Schema) == 0:
+		return nil, errDamaged
+	case meta.NumRows > maxRows:
+		return nil, fmt.Errorf("it has %d rows, and the limit is %d", meta.NumRows, maxRows)
 	}
 	return meta, nil
 }
 
-func readColumn(file []byte, meta *format.FileMetaData, name string) (values [][]byte, err error) {
+func readColumn(file []byte, meta *format.FileMetaData, name string, room *int) (values [][]byte, err error) {
 	depth, err := optionalDepth(meta.Schema, name)
 	if err != nil {
 		return nil, err
@@ -73,7 +102,7 @@ func readColumn(file []byte, meta *format.FileMetaData, name string) (values [][
 	for _, group := range meta.RowGroups {
 		for _, column := range group.Columns {
 			if m := &column.MetaData; strings.Join(m.PathInSchema, ".") == name {
-				c := chunk{codec: m.Codec, depth: depth}
+				c := chunk{codec: m.Codec, depth: depth, rows: int(meta.NumRows) - len(values), room: room}
 				if err := c.read(file, m); err != nil {
 					return nil, err
 				}
