@@ -96,6 +96,7 @@ func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"array":           array,
+		"joined":          "\uFEFF" + strings.Join(records, "\r\n\uFEFF"),
 		"BOM":             "\uFEFF" + array,
 		"blank and CRLF":  "\r\n" + strings.ReplaceAll(lines, "\n", "\r\n \r\n") + "\r\n",
 		"UTF-16 array":    utf16(unicode.LittleEndian, "\n"+array),
@@ -117,13 +118,13 @@ func TestBadRecordsAreNamed(t *testing.T) {
 	} {
 		r := newTrial(t, "custom", gpt2).file(text)
 		r.load(2)
-		r.says("data.json, line 3: not valid JSON", `line 4: the record has no "conversations"`, "line 5: unexpected number as conversations.value",
+		r.says("my données, line 3: not valid JSON", `line 4: the record has no "conversations"`, "line 5: unexpected number as conversations.value",
 			"line 6: a turn has neither", "line 7: the text is not UTF-8", "6 of the 8 records read are left out")
 	}
 
 	r := newTrial(t, "sharegpt", gpt2)
-	r.file("["+good+",\n"+good[:30]).fails("data.json: the array never ends", "line 2")
-	r.file("").fails("data.json gives no requests")
+	r.file("["+good+",\n"+good[:30]).fails("my données: the array never ends", "line 2")
+	r.file("").fails("my données gives no requests")
 	r.file("version https://git-lfs.github.com/spec/v1\n").fails("git lfs pull")
 	r.Path = filepath.Dir(r.Path)
 	r.fails("is a folder")
@@ -171,5 +172,24 @@ func BenchmarkShareGPT(b *testing.B) {
 	b.SetBytes(info.Size())
 	for b.Loop() {
 		r.load(1000)
+	}
+}
+
+// BenchmarkReaders takes every record of a file, at two sizes.
+func BenchmarkReaders(b *testing.B) {
+	text := strings.Repeat("some words ", 20)
+	for name, record := range map[string]string{
+		"custom":   talk(text, text),
+		"openai":   fmt.Sprintf(`{"messages": [{"role": "user", "content": %q}]}`, text),
+		"mooncake": `{"timestamp": 0, "input_length": 900, "output_length": 20, "hash_ids": [7]}`,
+	} {
+		for _, n := range []int{1000, 10_000} {
+			b.Run(fmt.Sprintf("dataset=%s/records=%d", name, n), func(b *testing.B) {
+				r := newTrial(b, name, llama).file(strings.Repeat(record+"\n", n))
+				for r.Count = n; b.Loop(); {
+					r.load(n)
+				}
+			})
+		}
 	}
 }

@@ -3,11 +3,10 @@ package dataset
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"tacho/bench/internal/benchtest"
 	"tacho/engine/tokenizer"
 )
 
@@ -17,12 +16,7 @@ const (
 	corpus = "../../../engine/tokenizer/testdata/corpus/" // of tokenizers with no template
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
 // A trial has a tokenizer, an empty cache and no network.
 type trial struct {
@@ -52,8 +46,7 @@ func newTrial(t testing.TB, name, tokenizerDir string) *trial {
 
 // file makes text the dataset's file.
 func (r *trial) file(text string) *trial {
-	r.Path = filepath.Join(r.t.TempDir(), "data.json")
-	must(r.t, os.WriteFile(r.Path, []byte(text), 0o666))
+	r.Path = benchtest.File(r.t, text)
 	return r
 }
 

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxImageSide = 16384
+	maxImages    = 1 << 24
 	maxPixels    = 1 << 35 // in all the random images of a run, at over a byte each
 	jpegQuality  = 85
 )
@@ -46,10 +47,13 @@ func (l *loader) image(ctx context.Context) ([]Request, error) {
 	if err := checkSize(l.Count, lens.InputLen); err != nil {
 		return nil, err
 	}
+	if l.Count*o.Count > maxImages {
+		return nil, fmt.Errorf("%d requests with %d images are past the limit of %d images in all; ask for fewer", l.Count, o.Count, maxImages)
+	}
 	if o.Content == "random" {
 		if float64(l.Count)*float64(o.Count)*float64(size.X*size.Y) > maxPixels {
-			return nil, fmt.Errorf("%d requests with %d random images of %s are too many to hold in memory; ask for fewer, smaller or blank ones",
-				l.Count, o.Count, o.Resolution)
+			return nil, fmt.Errorf("%d requests with %d random images of %s are too many to hold in memory; the limit is %d pixels, so ask for fewer, smaller or blank ones",
+				l.Count, o.Count, o.Resolution, maxPixels)
 		}
 		l.Infof("making random images for %d requests", l.Count)
 	}

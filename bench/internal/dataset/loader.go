@@ -18,8 +18,11 @@ import (
 	"tacho/engine/tokenizer"
 )
 
-// maxTokens bounds the prompts that are made up, which are all held in memory.
-const maxTokens = 1 << 31
+// These bound the prompts that are made up, which are all held in memory.
+const (
+	maxRequests = 1 << 24
+	maxTokens   = 1 << 31
+)
 
 // A loader is what the datasets have in common.
 type loader struct {
@@ -93,8 +96,9 @@ func (l *loader) enough(path string, got int, why string) error {
 }
 
 func checkSize(prompts, tokensEach int) error {
-	if float64(prompts)*float64(tokensEach) > maxTokens {
-		return fmt.Errorf("%d prompts of up to %d tokens are too many to hold in memory; ask for fewer or shorter ones", prompts, tokensEach)
+	if prompts > maxRequests || float64(prompts)*float64(tokensEach) > maxTokens {
+		return fmt.Errorf("%d prompts of up to %d tokens are too many to hold in memory; the limits are %d prompts and %d tokens in all",
+			prompts, tokensEach, maxRequests, maxTokens)
 	}
 	return nil
 }

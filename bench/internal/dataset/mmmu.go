@@ -57,10 +57,10 @@ func asPNG(file []byte) (string, error) {
 	switch {
 	case err != nil:
 		return "", flaw("its image_1 is no PNG or JPEG")
-	case format == "png":
-		return dataURI(format, file), nil
 	case max(config.Width, config.Height) > maxImageSide:
 		return "", flaw(fmt.Sprintf("its image_1 has a side of over %d pixels", maxImageSide))
+	case format == "png":
+		return dataURI(format, file), nil
 	}
 	picture, _, err := image.Decode(bytes.NewReader(file))
 	if err != nil {

@@ -77,9 +77,11 @@ func readChat(raw json.RawMessage) ([]Message, error) {
 		if m.Role == "" || m.Content != nil && json.Unmarshal(m.Content, &chat[i].Content) != nil && json.Unmarshal(m.Content, &parts) != nil {
 			return nil, flaw(fmt.Sprintf(`message %d needs a "role", and "content" that is text or an array of parts`, i+1))
 		}
+		var text strings.Builder
 		for _, part := range parts {
-			chat[i].Content += part.Text
+			text.WriteString(part.Text)
 		}
+		chat[i].Content += text.String()
 	}
 	return chat, nil
 }

@@ -72,10 +72,9 @@ func (l *loader) pick(ctx context.Context, path string, accept func(exchange) (*
 }
 
 func (p *picker) offer(ctx context.Context, e exchange) error {
-	const overhead = 128
 	if e.place < p.cutoff {
 		p.pending = append(p.pending, e)
-		p.pendingSize += len(e.prompt) + len(e.reply) + overhead
+		p.pendingSize += len(e.prompt) + len(e.reply) + recordOverhead
 	}
 	if p.pendingSize > pendingBytes {
 		return p.settle(ctx)
@@ -85,7 +84,7 @@ func (p *picker) offer(ctx context.Context, e exchange) error {
 
 // settle keeps or drops each pending exchange.
 func (p *picker) settle(ctx context.Context) error {
-	const leastBatch = 64
+	leastBatch := max(64, p.count/16) // each is followed by a sort of all that are kept
 	byPlace := func(a, b exchange) int { return cmp.Compare(a.place, b.place) }
 	rest := p.pending
 	p.pending, p.pendingSize = nil, 0

@@ -11,13 +11,14 @@ import (
 	"os"
 	"strconv"
 	"unicode/utf8"
-
-	"tacho/engine/textfile"
 )
 
 const (
-	batchBytes = 4 << 20 // of records that are parsed side by side
-	namedFlaws = 5
+	batchBytes     = 4 << 20 // of records that are parsed side by side
+	namedFlaws     = 5
+	maxFlawsInARow = 100_000
+	// recordOverhead is about what holding a record takes, beside its text.
+	recordOverhead = 128
 )
 
 // A flaw is what is wrong with one record. The others can still be used.
@@ -40,12 +41,12 @@ func read[R any](ctx context.Context, l *loader, path string, use func(R) error)
 	if info, err := f.Stat(); err == nil && info.IsDir() {
 		return fmt.Errorf("%s is a folder; name a file with --dataset-path", path)
 	}
-	s, err := newSplitter(textfile.NewReader(f))
+	s, err := newSplitter(f)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 
-	var seen, flawed int
+	var seen, flawed, inARow int
 	for err == nil {
 		batch, splitErr := nextBatch(s)
 		var records []parsed[R]
@@ -58,7 +59,11 @@ func read[R any](ctx context.Context, l *loader, path string, use func(R) error)
 				if flawed++; flawed <= namedFlaws {
 					l.Warnf("%s, line %d: %s; it is left out", path, batch[i].line, why)
 				}
-				err = nil
+				if err, inARow = nil, inARow+1; inARow > maxFlawsInARow {
+					return fmt.Errorf("%s: more records in a row are faulty than the limit of %d; check --dataset-name", path, maxFlawsInARow)
+				}
+			} else {
+				inARow = 0
 			}
 			if !errors.Is(err, errEnough) {
 				seen++
@@ -83,7 +88,7 @@ func nextBatch(s *splitter) (batch []rawRecord, _ error) {
 		if err != nil {
 			return batch, err
 		}
-		batch, size = append(batch, record), size+len(record.text)
+		batch, size = append(batch, record), size+len(record.text)+recordOverhead
 	}
 	return batch, nil
 }

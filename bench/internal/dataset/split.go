@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"tacho/bench/internal/jsonl"
 )
 
 const (
+	maxFileSize   = 64 << 30
 	maxRecordSize = 128 << 20
-	jsonSpace     = " \t\r\n"
+	jsonSpace     = " \t\r\n\ufeff" // files that were joined by cat keep their byte-order marks
 )
 
 // A rawRecord is the text of one record, which may or may not be JSON.
@@ -29,12 +32,13 @@ type splitter struct {
 	closed bool // the array has ended
 }
 
-func newSplitter(r io.Reader) (*splitter, error) {
-	s := &splitter{r: bufio.NewReaderSize(r, 64<<10), line: 1}
-	start, _ := s.r.Peek(s.r.Size()) // a failure comes again with the next read
-	if bytes.HasPrefix(start, []byte("version https://git-lfs.")) {
-		return nil, errors.New(`it is a Git LFS pointer, not the file itself; run "git lfs pull" in its folder`)
+func newSplitter(file io.Reader) (*splitter, error) {
+	r, err := jsonl.NewReader(file, maxFileSize)
+	if err != nil {
+		return nil, err
 	}
+	s := &splitter{r: r, line: 1}
+	start, _ := r.Peek(r.Buffered())
 	if s.array = bytes.HasPrefix(bytes.TrimLeft(start, jsonSpace), []byte("[")); s.array {
 		opening, _ := s.r.ReadSlice('[')
 		s.line += countLines(opening)

@@ -168,5 +168,5 @@ func TestMMMU(t *testing.T) {
 	r.says("row 4: its image_1 is no PNG", "row 8: it has no question", "only 9 of the 20", "12 rows, of which 3 are faulty")
 	r.Count = 2
 	r.load(2)
-	r.file("[]").fails("data.json: it is no Parquet file", "Math/test")
+	r.file("[]").fails("my données: it is no Parquet file", "Math/test")
 }

@@ -1,5 +1,5 @@
 // Package jsonl writes lines of JSON in the very form that Python's json.dumps
-// gives them.
+// gives them, and opens the files of JSON that users bring.
 package jsonl
 
 import (
