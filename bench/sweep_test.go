@@ -2,7 +2,6 @@ package bench_test
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,28 +11,23 @@ import (
 	"time"
 
 	"tacho/bench"
+	"tacho/bench/internal/benchtest"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/kernels"
 	"tacho/kernels/cpu"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
 // open loads a fixture's shape on the CPU, as wrap changes it.
 func open(t *testing.T, wrap func(kernels.Device) kernels.Device, o engine.Options) *engine.Engine {
-	dev, err := cpu.Open(cpu.Options{Threads: 1})
-	must(t, err)
+	dev := benchtest.Open(t, cpu.Open, cpu.Options{Threads: 1})
 	ckpt, err := checkpoint.Open(t.Context(), "../testdata/models/llama", checkpoint.Options{Dummy: true, Overrides: `{"vocab_size": 9000}`})
 	must(t, err)
 	e, err := engine.Open(t.Context(), wrap(dev), ckpt, o)
 	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(e.Close(), dev.Close())) })
+	t.Cleanup(func() { must(t, e.Close()) })
 	return e
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"tacho/bench/check"
+	"tacho/bench/internal/benchtest"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/kernels"
@@ -16,12 +17,7 @@ import (
 	"tacho/kernels/ref"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
 func TestFixturesMatchTransformers(t *testing.T) {
 	folders, _ := filepath.Glob("../../testdata/models/*")

@@ -23,14 +23,16 @@ func differences(pairs []pair) (all []difference) {
 		cases = append(cases, p.before, p.after)
 	}
 	for _, key := range results.SettingKeys(cases...) {
+		index := map[[2]string]int{}
 		for _, p := range pairs {
 			before, after := p.before.Setting(key), p.after.Setting(key)
 			if before == after {
 				continue
 			}
-			i := slices.IndexFunc(all, func(d difference) bool { return d.key == key && d.before == before && d.after == after })
-			if i < 0 {
+			i, ok := index[[2]string{before, after}]
+			if !ok {
 				i, all = len(all), append(all, difference{key: key, before: before, after: after})
+				index[[2]string{before, after}] = i
 			}
 			all[i].shapes = append(all[i].shapes, p.before.Shape)
 		}
@@ -66,11 +68,15 @@ func printSettings(w io.Writer, before, after side, pairs []pair) {
 		}
 		return code(text)
 	}
+	inBatch := map[int]int{}
+	for _, p := range pairs {
+		inBatch[p.before.Batch]++
+	}
 	var rows [][]any
 	for _, d := range found {
 		where := "all"
 		if len(d.shapes) < len(pairs) {
-			where = describe(d.shapes, pairs)
+			where = describe(d.shapes, inBatch)
 		}
 		rows = append(rows, []any{code(d.key), value(d.before), value(d.after), where})
 	}
@@ -78,18 +84,19 @@ func printSettings(w io.Writer, before, after side, pairs []pair) {
 	printTable(w, []any{"setting", "old", "new", "cases"}, rows)
 }
 
-// describe names some of the shapes of pairs, by their batch sizes if those tell them from the rest.
-func describe(shapes []results.Shape, pairs []pair) string {
+// describe names some shapes, by their batch sizes if they are all the cases in those.
+func describe(shapes []results.Shape, inBatch map[int]int) string {
 	var batches, names []string
-	for _, s := range shapes {
-		batches, names = append(batches, fmt.Sprint(s.Batch)), append(names, s.String())
-	}
-	for _, p := range pairs {
-		if p.before.Batch == 0 || slices.Contains(batches, fmt.Sprint(p.before.Batch)) != slices.Contains(shapes, p.before.Shape) {
-			return strings.Join(names, "; ")
+	cases := 0
+	for i, s := range shapes {
+		if names = append(names, s.String()); i == 0 || s.Batch != shapes[i-1].Batch {
+			batches, cases = append(batches, fmt.Sprint(s.Batch)), cases+inBatch[s.Batch]
 		}
 	}
-	return "batch " + strings.Join(slices.Compact(batches), ", ")
+	if shapes[0].Batch == 0 || cases > len(shapes) {
+		return strings.Join(names, "; ")
+	}
+	return "batch " + strings.Join(batches, ", ")
 }
 
 // printUnmatched lists the cases and the times that only s has, and returns how many there are.

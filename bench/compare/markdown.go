@@ -11,10 +11,11 @@ import (
 
 // code returns a code span, within which nothing is markup, a link or a mention.
 func code(s string) string {
-	fence := "`"
-	for strings.Contains(s, fence) {
-		fence += "`"
+	longest := 0
+	for run := range strings.FieldsFuncSeq(s, func(r rune) bool { return r != '`' }) {
+		longest = max(longest, len(run))
 	}
+	fence := strings.Repeat("`", longest+1)
 	if len(fence) > 1 {
 		s = " " + s + " "
 	}

@@ -7,25 +7,16 @@ import (
 	"testing"
 	"time"
 
+	"tacho/bench/internal/benchtest"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/kernels"
 	"tacho/kernels/cpu"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
-func open(t *testing.T) kernels.Device {
-	dev, err := cpu.Open(cpu.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, dev.Close()) })
-	return dev
-}
+func open(t *testing.T) kernels.Device { return benchtest.Open(t, cpu.Open, cpu.Options{}) }
 
 func fixture(t *testing.T) *checkpoint.Checkpoint {
 	ckpt, err := checkpoint.Open(t.Context(), "../../testdata/models/llama", checkpoint.Options{})

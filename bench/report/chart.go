@@ -38,13 +38,18 @@ type chart struct {
 	xTitle, yTitle string
 	xAxis, yAxis   func(title string, values []float64) axis
 	series         []series
+	index          map[key]int // in series
 }
 
 // add puts p in the series of that key, which it starts if need be.
 func (c *chart) add(k key, m manner, p point) {
-	i := slices.IndexFunc(c.series, func(s series) bool { return s.key == k })
-	if i < 0 {
+	if c.index == nil {
+		c.index = map[key]int{}
+	}
+	i, ok := c.index[k]
+	if !ok {
 		i, c.series = len(c.series), append(c.series, series{key: k, manner: m})
+		c.index[k] = i
 	}
 	c.series[i].points = append(c.series[i].points, p)
 }

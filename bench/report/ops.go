@@ -23,7 +23,11 @@ func opPalette(r run) palette {
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), strings.Compare(a, b)) })
+	p := palette{}
+	for i, name := range slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), strings.Compare(a, b)) }) {
+		p[name] = i
+	}
+	return p
 }
 
 func traced(r run, stage results.Stage) []*results.Case {
@@ -62,9 +66,9 @@ func opBars(r run, stage results.Stage, cases []*results.Case) string {
 	v.bottom += lineHeight + 6
 	v.text(left-8, v.bottom, "end", heading)
 	v.text(width-margin, v.bottom, "end", "traced ms")
-	var keys []key
-	for _, name := range ops {
-		keys = append(keys, key{name, style{ops.key(name).colour, square}})
+	keys := make([]key, len(ops))
+	for name, i := range ops {
+		keys[i] = key{name, style{nthStyle(i).colour, square}}
 	}
 	keys = append(keys, key{gaps, style{grey, square}})
 	shown := map[key]bool{}
@@ -74,7 +78,7 @@ func opBars(r run, stage results.Stage, cases []*results.Case) string {
 		times[len(ops)] = max(b.Gaps, 0)
 		sum := times[len(ops)]
 		for _, op := range b.Ops {
-			times[slices.Index(ops, op.Name)] += op.Time
+			times[ops[op.Name]] += op.Time
 			sum += op.Time
 		}
 		x, y := left, v.bottom+6

@@ -41,6 +41,11 @@ type plot struct {
 	SVG  template.HTML
 }
 
+func (p plot) write(w io.Writer) error {
+	_, err := io.WriteString(w, string(p.SVG))
+	return err
+}
+
 func appendPlot(plots []plot, name, svg string) []plot {
 	if svg == "" {
 		return plots
@@ -51,20 +56,29 @@ func appendPlot(plots []plot, name, svg string) []plot {
 // A run has a title that no other in the report has.
 type run struct {
 	*results.Run
-	title string
-	style style
+	title  string
+	style  style
+	number int // from 1
 }
 
 func (r run) caption(title string) caption { return caption{title, r.title, r.Simulated()} }
 
 func titled(all []*results.Run) (runs []run) {
 	slices.SortStableFunc(all, func(a, b *results.Run) int { return int(a.Tool - b.Tool) })
+	type name struct {
+		results.Tool
+		label string
+	}
+	mixed, namesakes := results.Mixed(all), map[name]int{} // each is of another file
+	for _, r := range all {
+		namesakes[name{r.Tool, r.Label}]++
+	}
 	for i, r := range all {
 		title := r.Label
-		if slices.ContainsFunc(all, func(o *results.Run) bool { return o.Path != r.Path && o.Tool == r.Tool && o.Label == r.Label }) {
+		if namesakes[name{r.Tool, r.Label}] > 1 {
 			title += " in " + r.Path
 		}
-		if results.Mixed(all) {
+		if mixed {
 			title = fmt.Sprint(r.Tool, ": ", title)
 		}
 		if r.Simulated() {
@@ -73,7 +87,7 @@ func titled(all []*results.Run) (runs []run) {
 		if len(r.Flawed()) > 0 {
 			title += " (incomplete)"
 		}
-		runs = append(runs, run{r, title, nthStyle(i)})
+		runs = append(runs, run{r, title, nthStyle(i), i + 1})
 	}
 	return runs
 }
@@ -91,7 +105,7 @@ func sections(runs []run) (all []section) {
 		}
 		for _, r := range peers {
 			s := section{
-				ID: fmt.Sprint("run", slices.Index(runs, r)+1), Title: r.title, Colour: r.style.colour, Parts: runParts(r),
+				ID: fmt.Sprint("run", r.number), Title: r.title, Colour: r.style.colour, Parts: runParts(r),
 				About: []string{r.Summary(), r.Path + ", " + r.Lines()}, Caveats: r.Caveats(func(text string) string { return text }),
 			}
 			if len(peers) == 1 {

@@ -60,7 +60,7 @@ func Write(w io.Writer, warn func(string), o Options) error {
 	if err := outfile.Replace(o.Output, p.write); err != nil {
 		return fmt.Errorf("the report could not be saved: %w; choose another --output", err)
 	}
-	if stat, err := os.Stat(o.Output); err == nil && !stat.Mode().IsRegular() {
+	if outfile.IsStream(o.Output) {
 		warn("the plots are not saved as files, since --output is no regular file")
 		return nil
 	}
@@ -89,20 +89,23 @@ func checkOutput(o Options) error {
 }
 
 func choose(files []*results.File, names []string) ([]*results.Run, error) {
-	var all, chosen []*results.Run
+	var all []*results.Run
 	for _, f := range files {
 		all = append(all, f.Runs...)
 	}
+	chosen := map[*results.Run]bool{}
 	for _, name := range names {
-		before := len(chosen)
+		found := false
 		for _, f := range files {
-			chosen = append(chosen, f.Select(name)...)
+			for _, r := range f.Select(name) {
+				chosen[r], found = true, true
+			}
 		}
-		if len(chosen) == before {
+		if !found {
 			return nil, fmt.Errorf("no file has a run %q; give --run one of %s", name, results.Labels(all))
 		}
 	}
-	return slices.DeleteFunc(all, func(r *results.Run) bool { return len(names) > 0 && !slices.Contains(chosen, r) }), nil
+	return slices.DeleteFunc(all, func(r *results.Run) bool { return len(names) > 0 && !chosen[r] }), nil
 }
 
 var plotFile = regexp.MustCompile(`^(server-|serving-)?run(s|\d+)-(roofline|steps-at-batch-\d+|` +
@@ -128,7 +131,7 @@ func savePlots(dir string, sections []section) (n int, err error) {
 	for _, s := range sections {
 		for _, part := range s.Parts {
 			for _, p := range part.Plots {
-				if err := os.WriteFile(filepath.Join(dir, s.ID+"-"+p.Name+".svg"), []byte(p.SVG), 0o666); err != nil {
+				if err := outfile.Replace(filepath.Join(dir, s.ID+"-"+p.Name+".svg"), p.write); err != nil {
 					return 0, err
 				}
 				n++

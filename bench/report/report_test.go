@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"tacho/bench/internal/benchtest"
 	"tacho/bench/internal/results"
 )
 
@@ -24,12 +25,7 @@ const profiled = `{"run_name": NAME, "model": NAME, "batch_size": 2, "input_len"
 {"op": NAME, "variant": NAME, "shape": NAME, "calls": 1, "time": 0.0008, "bytes": 100, "flops": 0},
 {"op": "matmul", "variant": "plain", "shape": "n=1", "calls": 30, "time": 0.003, "bytes": 6e7, "flops": 1.2e8}]}}`
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
 // draw reports on a profiled run of each name, and returns the page.
 func draw(t *testing.T, names ...string) string {
@@ -180,4 +176,17 @@ func TestAxesHoldTheirValues(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAPlotIsWholeOrAbsent(t *testing.T) {
+	const size = 1 << 20
+	dir := t.TempDir()
+	var err error
+	benchtest.OnFullDisk(t, size, func() {
+		_, err = savePlots(dir, []section{{ID: "run1", Parts: []part{{Plots: appendPlot(nil, "roofline", strings.Repeat("x", size+1))}}}})
+	})
+	benchtest.Refused(t, err, "run1-roofline.svg: file too large")
+	if files, _ := os.ReadDir(dir); len(files) > 0 {
+		t.Errorf("the folder holds %v", files)
+	}
 }

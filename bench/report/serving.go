@@ -41,33 +41,44 @@ func marked(label string, c *results.Case) string {
 	return label
 }
 
-// sweepOf names the line that a case lies on: that of the rates at its cap, else that of the caps at its rate, else its own.
-func sweepOf(r run, c *results.Case) string {
-	peers := slices.DeleteFunc(slices.Clone(r.Cases), func(o *results.Case) bool { return o == c || o.Workload() != c.Workload() })
-	byRate := slices.ContainsFunc(peers, func(o *results.Case) bool { return o.Cap == c.Cap })
-	switch {
-	case byRate && c.Cap > 0:
-		return fmt.Sprint(c.Workload(), ", by rate at cap ", c.Cap)
-	case byRate:
-		return c.Workload() + ", by rate"
-	case slices.ContainsFunc(peers, func(o *results.Case) bool { return o.Rate == c.Rate }):
-		return c.Workload() + ", by cap at " + results.Shape{Rate: c.Rate}.Load()
+// sweepsOf names the line that each case lies on: that of the rates at its cap, else that of the caps at its rate, else its own.
+func sweepsOf(runs []run) map[*results.Case]string {
+	names := map[*results.Case]string{}
+	for _, r := range runs {
+		for peers := range stretches(r.Cases, (*results.Case).Workload) {
+			atCap, atRate := map[int]int{}, map[float64]int{}
+			for _, c := range peers {
+				atCap[c.Cap]++
+				atRate[c.Rate]++
+			}
+			for _, c := range peers {
+				switch {
+				case atCap[c.Cap] > 1 && c.Cap > 0:
+					names[c] = fmt.Sprint(c.Workload(), ", by rate at cap ", c.Cap)
+				case atCap[c.Cap] > 1:
+					names[c] = c.Workload() + ", by rate"
+				case atRate[c.Rate] > 1:
+					names[c] = c.Workload() + ", by cap at " + results.Shape{Rate: c.Rate}.Load()
+				default:
+					names[c] = c.String()
+				}
+			}
+		}
 	}
-	return c.String()
+	return names
 }
 
 // loadPart draws each latency against the throughput that came with it.
 func loadPart(runs []run) part {
 	p := part{Title: "Throughput against latency", Text: "A line follows a rising request rate or cap on concurrency. Lower and further right is better."}
-	about := together(runs)
-	var sweeps palette
+	about, sweeps, sweepOf := together(runs), palette{}, sweepsOf(runs)
 	for m := range results.Metrics {
 		for _, stage := range []results.Stage{m.Median(), m.Tail()} {
 			plot := chart{caption: about, xTitle: "output token/s", xAxis: valueAxis, yTitle: "ms", yAxis: valueAxis}
 			plot.title = capital(stage) + " against throughput"
 			for _, r := range runs {
 				for _, c := range r.Cases {
-					k, t, rate := sweeps.key(sweepOf(r, c)), c.Timings[stage], ratio(1, c.Timings[results.Throughput].Latency)
+					k, t, rate := sweeps.key(sweepOf[c]), c.Timings[stage], ratio(1, c.Timings[results.Throughput].Latency)
 					if len(runs) > 1 {
 						k = key{r.title + ", " + k.label, style{r.style.colour, k.marker}}
 					}
@@ -133,11 +144,11 @@ func distributionPart(n int, about caption, what string, curves []curve) part {
 
 // distributionParts has a part for each workload, and in it a curve for each load.
 func distributionParts(r run) (parts []part) {
-	var loads palette
-	for rest := r.Cases; len(rest) > 0; {
+	loads := palette{}
+	for cases := range stretches(r.Cases, (*results.Case).Workload) {
 		var curves []curve
-		for workload := rest[0].Workload(); len(rest) > 0 && rest[0].Workload() == workload; rest = rest[1:] {
-			curves = append(curves, curve{loads.key(marked(rest[0].Load(), rest[0])), rest[0]})
+		for _, c := range cases {
+			curves = append(curves, curve{loads.key(marked(c.Load(), c)), c})
 		}
 		parts = append(parts, distributionPart(len(parts), r.caption(""), curves[0].Workload(), curves))
 	}
@@ -147,16 +158,11 @@ func distributionParts(r run) (parts []part) {
 // sharedDistributionParts has a curve for each run, at the heaviest of the cases that the most runs have.
 func sharedDistributionParts(runs []run) []part {
 	var best []curve
+	byShape := map[results.Shape][]curve{}
 	for _, r := range runs {
 		for _, c := range r.Cases {
-			var curves []curve
-			for _, other := range runs {
-				if twin := other.Case(c.Shape); twin != nil {
-					curves = append(curves, curve{key{other.title, other.style}, twin})
-				}
-			}
-			if len(curves) >= len(best) {
-				best = curves
+			if byShape[c.Shape] = append(byShape[c.Shape], curve{key{r.title, r.style}, c}); len(byShape[c.Shape]) >= len(best) {
+				best = byShape[c.Shape]
 			}
 		}
 	}

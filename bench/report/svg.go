@@ -51,6 +51,16 @@ var markers = [...]string{
 
 func nthStyle(n int) style { return style{colours[n%len(colours)], n % dash} }
 
+// A palette numbers labels as they come, and so gives each the same style whenever it is asked.
+type palette map[string]int
+
+func (p palette) key(label string) key {
+	if _, ok := p[label]; !ok {
+		p[label] = len(p)
+	}
+	return key{label, nthStyle(p[label])}
+}
+
 // A canvas is an SVG image that grows downwards. All text enters through element, which escapes it.
 type canvas struct {
 	body   strings.Builder

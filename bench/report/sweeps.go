@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -43,12 +44,12 @@ func (d dimension) rest(s results.Shape) string {
 	return strings.Join(parts, ", ")
 }
 
-// brief is as rest, less the output length if all of r's cases have the same.
-func (d dimension) brief(r run, s results.Shape) string {
+// brief returns what is as rest, less the output length if all of r's cases have the same.
+func (d dimension) brief(r run) func(results.Shape) string {
 	if len(output.values(r.Cases)) > 1 {
-		return d.rest(s)
+		return d.rest
 	}
-	return strings.TrimSuffix(d.rest(s), fmt.Sprint(", output ", s.Output))
+	return func(s results.Shape) string { return strings.TrimSuffix(d.rest(s), fmt.Sprint(", output ", s.Output)) }
 }
 
 // swept returns the dimensions to plot along.
@@ -62,16 +63,6 @@ func swept(cases []*results.Case) (along []dimension) {
 		return []dimension{batch}
 	}
 	return along
-}
-
-// A palette gives each label the same style whenever it is asked.
-type palette []string
-
-func (p *palette) key(label string) key {
-	if !slices.Contains(*p, label) {
-		*p = append(*p, label)
-	}
-	return key{label, nthStyle(slices.Index(*p, label))}
 }
 
 // timePoint places a time of a case, which came with that many tokens a second, in milliseconds above x.
@@ -112,8 +103,8 @@ func sweepPlots(about caption, d dimension, cases []*results.Case, keyOf func(*r
 
 func sweepParts(r run) (parts []part) {
 	for _, d := range swept(r.Cases) {
-		var p palette
-		plots := sweepPlots(r.caption(""), d, r.Cases, func(c *results.Case) key { return p.key(d.brief(r, c.Shape)) })
+		p, label := palette{}, d.brief(r)
+		plots := sweepPlots(r.caption(""), d, r.Cases, func(c *results.Case) key { return p.key(label(c.Shape)) })
 		parts = append(parts, part{Title: "By " + d.title, Plots: plots})
 	}
 	return parts
@@ -154,17 +145,15 @@ func togetherParts(runs []run) (parts []part) {
 // stepsPart has a plot for each batch size.
 func stepsPart(r run) part {
 	p := part{Title: "Decode steps", Text: "A line is each step's median over the samples, and its band runs from the fastest to the slowest."}
-	var lengths palette
-	for _, size := range batch.values(r.Cases) {
+	lengths, label := palette{}, batch.brief(r)
+	for cases := range stretches(r.Cases, func(c *results.Case) int { return c.Batch }) {
+		size := cases[0].Batch
 		plot := chart{caption: r.caption(fmt.Sprint("Latency of each decode step at batch ", size)), xTitle: "step", xAxis: stepAxis, yTitle: "ms", yAxis: valueAxis}
-		for _, c := range r.Cases {
-			if c.Batch != size {
-				continue
-			}
+		for _, c := range cases {
 			for step, times := range byStep(c.Steps) {
 				median := stats.Median(times)
 				tip := fmt.Sprintf("step %d: %s ms", step, ms(median))
-				plot.add(lengths.key(batch.brief(r, c.Shape)), banded, point{x: float64(step), y: 1e3 * median, lo: 1e3 * slices.Min(times), hi: 1e3 * slices.Max(times), tip: tip})
+				plot.add(lengths.key(label(c.Shape)), banded, point{x: float64(step), y: 1e3 * median, lo: 1e3 * slices.Min(times), hi: 1e3 * slices.Max(times), tip: tip})
 			}
 		}
 		p.Plots = appendPlot(p.Plots, fmt.Sprint("steps-at-batch-", size), plot.svg())
@@ -173,6 +162,20 @@ func stepsPart(r run) part {
 		p.Text = "These rows hold no times of single steps. `tacho bench` saves them when `--output-len` is above 1."
 	}
 	return p
+}
+
+// stretches cuts the cases wherever something of theirs changes.
+func stretches[T comparable](cases []*results.Case, of func(*results.Case) T) iter.Seq[[]*results.Case] {
+	return func(yield func([]*results.Case) bool) {
+		for from, i := 0, 1; i <= len(cases); i++ {
+			if i == len(cases) || of(cases[i]) != of(cases[from]) {
+				if !yield(cases[from:i]) {
+					return
+				}
+				from = i
+			}
+		}
+	}
 }
 
 func byStep(samples [][]float64) (steps [][]float64) {

@@ -84,9 +84,10 @@ var followShape = []string{"input_tokens", "padded_batch_size", "prefill_steps",
 // settingOf lists the values that a setting has in the cases of r.
 func settingOf(r run, key string) string {
 	var values []string
+	seen := map[string]bool{}
 	for _, c := range r.Cases {
-		if value := cmp.Or(c.Setting(key), "not set"); !slices.Contains(values, value) {
-			values = append(values, value)
+		if value := cmp.Or(c.Setting(key), "not set"); !seen[value] {
+			values, seen[value] = append(values, value), true
 		}
 	}
 	if len(values) > 1 {

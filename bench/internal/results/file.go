@@ -6,19 +6,23 @@
 package results
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
-	"tacho/engine/textfile"
+	"tacho/bench/internal/jsonl"
 )
 
 const (
 	maxFileSize = 1 << 30
+	maxLines    = 1 << 17 // that are not blank
+	maxRuns     = 1 << 14
 	maxFaults   = 10 // that are named in one file
 )
 
@@ -37,32 +41,23 @@ type File struct {
 	Notes []string
 }
 
-// An object is a line of JSON whose values are yet to be read.
-type object map[string]json.RawMessage
-
 // A reader gathers the lines of one file.
 type reader struct {
 	rows   []*row
 	others int // rows of unknown tools
-	faults []string
+	faults int
+	named  []string // the first of the faults
 }
 
 // Read reads the file at path.
 func Read(path string) (*File, error) {
 	f := &File{Path: Printable(path)}
-	text, err := textfile.Read(path, maxFileSize)
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("%s cannot be read: %w; name %s", f.Path, cause.Err, Wanted)
-	} else if err != nil {
-		return nil, err
-	}
 	var r reader
-	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
-	for i, line := range strings.Split(lines, "\n") {
-		// Files that were joined by cat keep their byte-order marks.
-		if line = strings.Trim(line, " \t\ufeff"); line != "" {
-			r.readLine(line, i+1)
+	if err := r.readFile(path); err != nil {
+		if cause, ok := errors.AsType[*fs.PathError](err); ok {
+			err = cause.Err
 		}
+		return nil, fmt.Errorf("%s cannot be read: %w; name %s", f.Path, err, Wanted)
 	}
 	notes := r.notes()
 	if len(r.rows) == 0 {
@@ -72,13 +67,44 @@ func Read(path string) (*File, error) {
 	for _, note := range notes {
 		f.Notes = append(f.Notes, f.Path+": "+note)
 	}
-	f.Runs = gather(f.Path, r.rows)
+	var err error
+	if f.Runs, err = gather(f.Path, r.rows); err != nil {
+		return nil, err
+	}
 	return f, nil
 }
 
-func (r *reader) readLine(text string, line int) {
+func (r *reader) readFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text, err := jsonl.NewReader(file, maxFileSize)
+	if err != nil {
+		return err
+	}
+	scanner, line, filled := bufio.NewScanner(text), 0, 0
+	scanner.Buffer(nil, maxFileSize+1<<20) // the details of a long run make one line
+	scanner.Split(new(lineEnds).split)
+	for scanner.Scan() && scanner.Err() == nil {
+		line++
+		// Files that were joined by cat keep their byte-order marks.
+		if text := bytes.Trim(scanner.Bytes(), " \t\ufeff"); len(text) > 0 {
+			if filled++; filled > maxLines {
+				return fmt.Errorf("it has more lines than the limit of %d", maxLines)
+			}
+			r.readLine(text, line)
+		}
+	}
+	return scanner.Err()
+}
+
+func (r *reader) readLine(text []byte, line int) {
 	fault := func(format string, args ...any) {
-		r.faults = append(r.faults, fmt.Sprintf("line %d ", line)+Printable(fmt.Sprintf(format, args...)))
+		if r.faults++; r.faults <= maxFaults {
+			r.named = append(r.named, fmt.Sprintf("line %d ", line)+Printable(fmt.Sprintf(format, args...)))
+		}
 	}
 	o, err := parse(text)
 	if err != nil || o == nil {
@@ -105,33 +131,9 @@ func (r *reader) readLine(text string, line int) {
 	r.rows = append(r.rows, row)
 }
 
-// parse reads the bare Infinity and NaN of Python's JSON as null.
-func parse(line string) (o object, err error) {
-	strict, inString := make([]byte, 0, len(line)), false
-	for line != "" {
-		n := 1
-		switch {
-		case inString && line[0] == '\\':
-			n = min(2, len(line))
-		case line[0] == '"':
-			inString = !inString
-		case !inString:
-			if i := slices.IndexFunc(nonFinite, func(word string) bool { return strings.HasPrefix(line, word) }); i >= 0 {
-				strict, line = append(strict, "null"...), line[len(nonFinite[i]):]
-				continue
-			}
-		}
-		strict, line = append(strict, line[:n]...), line[n:]
-	}
-	err = json.Unmarshal(strict, &o)
-	return o, err
-}
-
-var nonFinite = []string{"Infinity", "-Infinity", "NaN"}
-
 func (r *reader) notes() []string {
-	notes := slices.Clone(r.faults[:min(len(r.faults), maxFaults)])
-	if more := len(r.faults) - maxFaults; more > 0 {
+	notes := slices.Clone(r.named)
+	if more := r.faults - maxFaults; more > 0 {
 		notes = append(notes, "not all could be used of "+Count(more, "more line"))
 	}
 	if r.others > 0 {
@@ -158,9 +160,10 @@ func Mixed(runs []*Run) bool {
 // Labels lists runs for a message.
 func Labels(runs []*Run) string {
 	var labels []string
+	mixed := Mixed(runs)
 	for _, r := range runs {
 		where := r.Lines()
-		if Mixed(runs) {
+		if mixed {
 			where = fmt.Sprint(r.Tool, ", ", where)
 		}
 		labels = append(labels, fmt.Sprintf(`"%s" (%s)`, r.Label, where))

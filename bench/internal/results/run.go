@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"tacho/bench/internal/stats"
 )
 
 // A Run is the rows of a file that share a tool, a name and their settings.
@@ -20,123 +18,12 @@ type Run struct {
 	name    string
 	rows    []*row
 	byShape map[Shape][]*row
-}
-
-func (r *Run) add(rows ...*row) {
-	for _, row := range rows {
-		r.rows, r.byShape[row.Shape] = append(r.rows, row), append(r.byShape[row.Shape], row)
-	}
-}
-
-// gather cuts rows into sweeps, as single commands wrote them, and joins the
-// sweeps that agree. So a row that no changed setting touches stays with its own sweep.
-func gather(path string, rows []*row) (runs []*Run) {
-	var sweeps []*Run
-	for _, r := range rows {
-		s := last(sweeps, func(s *Run) bool { return s.rows[0].sameRun(r) })
-		if s == nil || s.byShape[r.Shape] != nil {
-			s = &Run{Tool: r.tool, Path: path, Label: r.name, name: r.name, byShape: map[Shape][]*row{}}
-			sweeps = append(sweeps, s)
-		}
-		s.add(r)
-	}
-	type family struct {
-		Tool
-		name string
-	}
-	named := map[family][]*Run{}
-	for _, s := range sweeps {
-		f := family{s.Tool, s.name}
-		if r := last(named[f], s.agrees); r != nil {
-			r.add(s.rows...)
-		} else {
-			runs, named[f] = append(runs, s), append(named[f], s)
-		}
-	}
-	for _, r := range runs {
-		if rivals := named[family{r.Tool, r.name}]; len(rivals) > 1 {
-			r.Label = fmt.Sprintf("%s#%d", r.name, slices.Index(rivals, r)+1)
-		}
-		r.pool()
-	}
-	slices.SortFunc(runs, func(a, b *Run) int { return a.lastLine() - b.lastLine() })
-	return runs
-}
-
-func last(runs []*Run, fits func(*Run) bool) *Run {
-	for _, r := range slices.Backward(runs) {
-		if fits(r) {
-			return r
-		}
-	}
-	return nil
-}
-
-func (r *row) sameRun(o *row) bool {
-	return r.tool == o.tool && r.name == o.name && r.settings.agree(o.settings, RunWide)
-}
-
-func (r *Run) agrees(o *Run) bool {
-	return r.rows[0].sameRun(o.rows[0]) && !slices.ContainsFunc(r.rows, func(a *row) bool {
-		twins := o.byShape[a.Shape]
-		return twins != nil && !a.settings.agree(twins[0].settings, isFixed)
-	})
-}
-
-func (r *Run) pool() {
-	for _, rows := range r.byShape {
-		r.Cases = append(r.Cases, pooled(rows))
-	}
-	slices.SortFunc(r.Cases, func(a, b *Case) int { return a.compare(b.Shape) })
-}
-
-// medianOf leaves out the rows whose figure is not known.
-func medianOf(rows []*row, of func(*row) float64) float64 {
-	var known []float64
-	for _, r := range rows {
-		if v := of(r); v > 0 {
-			known = append(known, v)
-		}
-	}
-	if len(known) == 0 {
-		return 0
-	}
-	return stats.Median(known)
-}
-
-// pooled joins the samples of rows, and takes the median of their figures and the last breakdown.
-func pooled(rows []*row) *Case {
-	median := func(of func(*row) float64) float64 { return medianOf(rows, of) }
-	rates := func(of func(*row) Rates) Rates {
-		return Rates{median(func(r *row) float64 { return of(r).GBPerS }), median(func(r *row) float64 { return of(r).FLOPPerS })}
-	}
-	c := &Case{Shape: rows[0].Shape, settings: rows[len(rows)-1].settings, Ceilings: rates(func(r *row) Rates { return r.Ceilings })}
-	c.Requests = pooledRequests(rows)
-	for _, r := range rows {
-		c.Steps, c.throttled, c.Failed = append(c.Steps, r.Steps...), append(c.throttled, r.throttled...), c.Failed+r.Failed
-	}
-	for s := range c.Timings {
-		t := Timing{
-			Latency: median(func(r *row) float64 { return r.Timings[s].Latency }),
-			Tokens:  median(func(r *row) float64 { return r.Timings[s].Tokens }),
-			Floor:   median(func(r *row) float64 { return r.Timings[s].Floor }),
-			Rates:   rates(func(r *row) Rates { return r.Timings[s].Rates }),
-		}
-		for _, r := range rows {
-			t.Samples, t.Breakdown = append(t.Samples, r.Timings[s].Samples...), cmp.Or(r.Timings[s].Breakdown, t.Breakdown)
-		}
-		// The rows may hold unequal numbers of samples.
-		if len(rows) > 1 && len(t.Samples) > 0 {
-			t.Latency = stats.Median(t.Samples)
-		}
-		c.Timings[s] = t
-	}
-	return c
+	fixed   map[Shape]digest // of the settings that all rows of a shape share
 }
 
 // Case returns the case of a shape, or nil.
 func (r *Run) Case(s Shape) *Case {
-	if i := slices.IndexFunc(r.Cases, func(c *Case) bool { return c.Shape == s }); i >= 0 {
+	if i, ok := slices.BinarySearchFunc(r.Cases, s, (*Case).compare); ok {
 		return r.Cases[i]
 	}
 	return nil
@@ -196,10 +83,12 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 	}
 	add(first.Setting("profiler_attached") != "", "Timed with a profiler attached, which slows what it watches.")
 	add(first.Setting("synthetic_kv") != "", "Decode was timed over a made-up KV cache, with no prefill.")
+	said := map[string]bool{}
 	for _, row := range r.rows {
 		for _, file := range row.idle {
 			caveat := fmt.Sprintf("The kernel file %s ran in none of the timed steps of %v.", quote(file), row.Shape)
-			add(!slices.Contains(caveats, caveat), caveat)
+			add(!said[caveat], caveat)
+			said[caveat] = true
 		}
 	}
 	add(len(clientBound) > 0, "The client was a bottleneck, so the server may be faster than it seems, at "+strings.Join(clientBound, "; ")+".")

@@ -186,7 +186,9 @@ func pooledRequests(rows []*row) Requests {
 		detailed := !slices.ContainsFunc(rows, func(r *row) bool { return !r.Requests.Distributions[m].Detailed() })
 		for _, r := range rows {
 			for p := range r.Requests.Distributions[m].saved {
-				d.saved[p] = medianOf(rows, func(r *row) float64 { return r.Requests.Distributions[m].saved[p] })
+				if d.saved[p] == 0 {
+					d.saved[p] = medianOf(rows, func(r *row) float64 { return r.Requests.Distributions[m].saved[p] })
+				}
 			}
 			if detailed {
 				d.values = append(d.values, r.Requests.Distributions[m].values...)

@@ -3,6 +3,7 @@ package results
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -131,17 +132,19 @@ func isFixed(key string) bool {
 	return !slices.ContainsFunc(drifting, func(name string) bool { return key == name || strings.HasSuffix(key, "."+name) })
 }
 
-// agree reports whether s and t are the same in the keys that count.
-func (s settings) agree(t settings, counts func(string) bool) bool {
-	within := func(s, t settings) bool {
-		for key, value := range s {
-			if t[key] != value && counts(key) {
-				return false
-			}
+// A digest stands for some settings, so that rows need not be compared in pairs.
+type digest [sha256.Size]byte
+
+// digest returns that of the keys that count.
+func (s settings) digest(counts func(string) bool) digest {
+	var lines []string
+	for key, value := range s {
+		if counts(key) {
+			lines = append(lines, key+"\t"+value) // both are printable
 		}
-		return true
 	}
-	return within(s, t) && within(t, s)
+	slices.Sort(lines)
+	return sha256.Sum256([]byte(strings.Join(lines, "\n")))
 }
 
 // Setting returns the value of a setting, or "" if it is not set.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"tacho/bench/internal/benchtest"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/engine/checkpoint/safetensors"
@@ -18,19 +19,9 @@ import (
 	"tacho/kernels/optest"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = benchtest.Must
 
-func open(t *testing.T) kernels.Device {
-	dev, err := cpu.Open(cpu.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, dev.Close()) })
-	return dev
-}
+func open(t *testing.T) kernels.Device { return benchtest.Open(t, cpu.Open, cpu.Options{}) }
 
 // replay checks the variant that saved s, after bend has had its way with the op.
 func replay(t *testing.T, dev kernels.Device, s *Snapshot, bend func(*kernels.Op)) Verdict {
