@@ -26,7 +26,7 @@ var stageNames = [...]string{"prefill", "extend", "decode"}
 // A stage gathers the rows of prefill, extend or decode.
 type stage struct {
 	rowErrors            []float64
-	worst                string // where the largest of them is
+	worst                outlier // the first of the largest
 	maxAbs, maxKL, sumKL float64
 	agree                int // rows with the same most likely token
 }
@@ -43,10 +43,7 @@ func Compare(got, want []Sequence, cut int, t Tolerance) *Report {
 			} else if cut > 0 && position >= cut {
 				s = &r.stages[1]
 			}
-			if s.add(widen(got[i].Logits[row]), widen(w.Logits[row])); floats.MaxIdx(s.rowErrors) == len(s.rowErrors)-1 {
-				s.worst = token{i, position}.String()
-			}
-			if e := s.rowErrors[len(s.rowErrors)-1]; t.experts && e >= t.row && finite(e) {
+			if e := s.add(token{i, position}, widen(got[i].Logits[row]), widen(w.Logits[row])); t.experts && e >= t.row && stats.Finite(e) {
 				r.outliers = append(r.outliers, outlier{token{i, position}, e})
 			}
 		}
@@ -68,13 +65,11 @@ func widen(values []float32) []float64 {
 	return wide
 }
 
-func finite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
-
 // rowError returns ‖got − want‖ / ‖want‖, which is infinite if either has a NaN.
 func rowError(got, want []float64) float64 {
 	distance := floats.Distance(got, want, 2)
 	switch {
-	case !finite(distance):
+	case !stats.Finite(distance):
 		return math.Inf(1)
 	case distance == 0:
 		return 0
@@ -82,8 +77,12 @@ func rowError(got, want []float64) float64 {
 	return distance / floats.Norm(want, 2)
 }
 
-func (s *stage) add(got, want []float64) {
-	s.rowErrors = append(s.rowErrors, rowError(got, want))
+// add returns the row's error.
+func (s *stage) add(at token, got, want []float64) float64 {
+	e := rowError(got, want)
+	if s.rowErrors = append(s.rowErrors, e); len(s.rowErrors) == 1 || e > s.worst.rowError {
+		s.worst = outlier{at, e}
+	}
 	gotSum, wantSum, kl := floats.LogSumExp(got), floats.LogSumExp(want), 0.0
 	for i := range want {
 		logP, logQ := want[i]-wantSum, got[i]-gotSum
@@ -94,6 +93,7 @@ func (s *stage) add(got, want []float64) {
 	if floats.MaxIdx(got) == floats.MaxIdx(want) {
 		s.agree++
 	}
+	return e
 }
 
 func (r *Report) rowErrors() []float64 {
@@ -126,7 +126,7 @@ func (r *Report) Distance() string {
 func (r *Report) Failure() string {
 	for i, s := range r.stages {
 		if excess := r.tolerance.exceeded(s.rowErrors); excess != "" {
-			return fmt.Sprintf("in %s %s; the worst row is at %s", stageNames[i], excess, s.worst)
+			return fmt.Sprintf("in %s %s; the worst row is at %s", stageNames[i], excess, s.worst.token)
 		}
 	}
 	return ""

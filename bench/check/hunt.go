@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"tacho/bench/internal/stats"
 	"tacho/engine"
 	"tacho/scheduler"
 )
@@ -77,7 +78,7 @@ func difference(got, want []Sequence) string {
 	same := func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }
 	for i, s := range want {
 		for row, position := range s.Positions {
-			if g, w := got[i].Logits[row], s.Logits[row]; !allFinite(g) && allFinite(w) {
+			if g, w := got[i].Logits[row], s.Logits[row]; !stats.Finite(g...) && stats.Finite(w...) {
 				return fmt.Sprintf("sequence %d has a NaN or an infinity at position %d", i, position)
 			} else if !slices.EqualFunc(g, w, same) {
 				return fmt.Sprintf("sequence %d differs from position %d on, by a row error of %.2g", i, position, rowError(widen(g), widen(w)))

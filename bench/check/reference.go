@@ -3,12 +3,13 @@ package check
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"strconv"
 
 	"tacho/bench/internal/outfile"
+	"tacho/bench/internal/stats"
+	"tacho/bench/internal/tensorfile"
 	"tacho/engine/checkpoint/safetensors"
 	"tacho/kernels"
 )
@@ -27,7 +28,7 @@ type Reference struct {
 
 // ReadReference reads the file at path.
 func ReadReference(path string) (*Reference, error) {
-	file, err := safetensors.Open(path)
+	file, err := tensorfile.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +66,7 @@ func (f reader) reference() (*Reference, error) {
 		}
 		r.Sequences = append(r.Sequences, s)
 	}
-	return r, nil
+	return r, f.addHidden(r.Sequences)
 }
 
 func (f reader) sequence(i, promptLen int) (Sequence, error) {
@@ -100,20 +101,25 @@ func (f reader) sequence(i, promptLen int) (Sequence, error) {
 		rank, _ := slices.BinarySearch(s.Positions, positions[row])
 		s.Logits[rank] = values
 	}
+	return s, nil
+}
 
+// addHidden gives the sequences their hidden states.
+func (f reader) addHidden(seqs []Sequence) (err error) {
 	for name := range f.Tensors {
-		var seq, layer uint16
-		if _, err := fmt.Sscanf(name, "hidden.%d.%d", &seq, &layer); err != nil || int(seq) != i {
+		var seq, layer uint32
+		if _, err := fmt.Sscanf(name, "hidden.%d.%d", &seq, &layer); err != nil || int(seq) >= len(seqs) {
 			continue
 		}
+		s := &seqs[seq]
 		if s.Hidden == nil {
 			s.Hidden = map[int][]float32{}
 		}
-		if s.Hidden[int(layer)], err = f.matrix(name, len(tokens)); err != nil {
-			return s, err
+		if s.Hidden[int(layer)], err = f.matrix(name, len(s.Tokens)); err != nil {
+			return err
 		}
 	}
-	return s, nil
+	return nil
 }
 
 func (f reader) ints(name string) ([]int, error) {
@@ -142,14 +148,10 @@ func (f reader) matrix(name string, rows int) ([]float32, error) {
 		return nil, fmt.Errorf("%s is %s %v, but must be an F32 matrix of %d rows", name, t.DType, t.Shape, rows)
 	}
 	values := make([]float32, rows*t.Shape[1])
-	if kernels.Decode(values, kernels.F32, t.Data); !allFinite(values) {
+	if kernels.Decode(values, kernels.F32, t.Data); !stats.Finite(values...) {
 		return nil, fmt.Errorf("%s holds a NaN or an infinity", name)
 	}
 	return values, nil
-}
-
-func allFinite(values []float32) bool {
-	return !slices.ContainsFunc(values, func(v float32) bool { return !finite(float64(v)) })
 }
 
 // Write writes r to path. A file that is there stays whole until r is.
@@ -158,7 +160,7 @@ func (r *Reference) Write(path string) error {
 	var promptLens []int
 	for i, s := range r.Sequences {
 		logits := slices.Concat(s.Logits...)
-		if !allFinite(logits) {
+		if !stats.Finite(logits...) {
 			return fmt.Errorf("sequence %d has logits that are NaN or infinite, which are no reference; `tacho check` names the layer", i)
 		}
 		promptLens = append(promptLens, s.PromptLen)
@@ -176,7 +178,7 @@ func (r *Reference) Write(path string) error {
 	if r.Yardstick > 0 {
 		metadata[yardstickKey] = fmt.Sprint(r.Yardstick)
 	}
-	return outfile.Replace(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
+	return tensorfile.Write(path, tensors, metadata)
 }
 
 // Writable returns the error that [Reference.Write] would meet at path, so that it can be said first.

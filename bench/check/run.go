@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 
+	"tacho/bench/internal/tensorfile"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/scheduler"
@@ -47,12 +48,18 @@ func (s Sequence) request(cut int) engine.Request {
 }
 
 // Fit returns an error unless the sequences are of a model with these settings
-// and lie within its context, so that it can be said before the model is loaded.
+// and lie within its context, and their logits within the limit of a reference
+// file, so that it can be said before the model is loaded.
 func Fit(seqs []Sequence, c checkpoint.Config, context int) error {
+	rows := 0
 	for i, s := range seqs {
 		r := s.request(0)
 		if err := r.Check(c, context); err != nil {
 			return fmt.Errorf("sequence %d: %w", i, err)
+		}
+		// Until its positions are chosen, a sequence counts with those that yield tokens.
+		if rows += cmp.Or(len(s.Positions), r.NewTokens); 4*rows*c.Vocab > tensorfile.MaxBytes {
+			return fmt.Errorf("from sequence %d on the logits are past the limit of %d GiB; use fewer or shorter sequences", i, tensorfile.MaxBytes>>30)
 		}
 		if len(s.Logits) > 0 && len(s.Logits[0]) != c.Vocab {
 			return fmt.Errorf("logits.%d has a vocabulary of %d, but the model has %d; use this model's reference", i, len(s.Logits[0]), c.Vocab)

@@ -17,7 +17,7 @@ type token struct{ seq, position int }
 
 func (t token) String() string { return fmt.Sprintf("sequence %d, position %d", t.seq, t.position) }
 
-// An outlier is a row of a model with experts whose error is past the bound on single rows.
+// An outlier is a row whose error stands out: the largest of its stage or, with experts, past the bound on single rows.
 type outlier struct {
 	token
 	rowError float64

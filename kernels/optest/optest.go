@@ -222,7 +222,9 @@ func Run(dev kernels.Device, ops []kernels.Op, o kernels.Options) error {
 	return p.Wait(nil)
 }
 
-// roundoff is the largest relative error of one rounding.
+// Roundoff returns the largest relative error of one rounding to a float of 16 or 32 bits, and zero for other types.
+func Roundoff(t kernels.DType) float64 { return roundoff[t] }
+
 var roundoff = map[kernels.DType]float64{kernels.BF16: 0x1p-8, kernels.F16: 0x1p-11, kernels.F32: 0x1p-24}
 
 // Narrowing returns the type whose rounding some selected ops add to that of

@@ -5,12 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
 
-	"tacho/bench/internal/outfile"
+	"tacho/bench/internal/tensorfile"
 	"tacho/engine/checkpoint/safetensors"
 	"tacho/kernels"
 )
@@ -58,12 +57,12 @@ func (s *Snapshot) Write(path string, got [][]byte) error {
 		}
 		metadata[key] = string(text)
 	}
-	return outfile.Replace(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
+	return tensorfile.Write(path, tensors, metadata)
 }
 
 // Read reads the file at path, and makes sure that its op touches no memory but its own.
 func Read(path string) (*Snapshot, error) {
-	f, err := safetensors.Open(path)
+	f, err := tensorfile.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
+	"tacho/bench/internal/stats"
 	"tacho/kernels"
 	"tacho/kernels/optest"
 )
@@ -25,18 +26,15 @@ type Verdict struct {
 	Judged, Excused int
 }
 
-// roundoff is the largest relative error of one rounding to a narrow type.
-var roundoff = map[kernels.DType]float64{kernels.BF16: 0x1p-8, kernels.F16: 0x1p-11}
-
 // sumNoise stands in for the roundoff of float32, whose long sums round many times.
 const sumNoise = 5e-5
 
 // noise returns the roundoff of the op's activations, as the ops that ran take them.
 func (s *Snapshot) noise(ran []kernels.Op) float64 {
-	noise := max(sumNoise, roundoff[optest.Narrowing(ran)])
+	noise := max(sumNoise, optest.Roundoff(optest.Narrowing(ran)))
 	for _, o := range s.operands {
 		if o.Present() && o.role.Dims[0] == "rows" {
-			noise = max(noise, roundoff[o.Type])
+			noise = max(noise, optest.Roundoff(o.Type))
 		}
 	}
 	return noise
@@ -73,13 +71,16 @@ func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error)
 			}
 			have, want := values(o.Type, got[i], j), values(o.exact(), s.want[i], j)
 			nearest := decode(o.Type, encode(o.Type, want))
-			if !finite(nearest) {
+			if !stats.Finite(nearest...) {
 				v.Excused++
 				continue
 			}
 			v.Judged++
-			e, limit := rowError(have, want), roundoff[o.Type]+2*noise
-			if o.Type.Size() == 1 { // it saturates, and noise may tip a tie either way
+			e, limit := rowError(have, want), 2*noise
+			switch o.Type.Size() {
+			case 2:
+				limit += optest.Roundoff(o.Type)
+			case 1: // it saturates, and noise may tip a tie either way
 				limit = rowError(nearest, want) + 4*noise
 			}
 			if o.Type == kernels.I32 {
@@ -91,7 +92,7 @@ func (s *Snapshot) Judge(got [][]byte, ran ...kernels.Op) (v Verdict, err error)
 						return v, err
 					}
 				}
-				if moved := values(o.exact(), s.moved[i], j); finite(moved) {
+				if moved := values(o.exact(), s.moved[i], j); stats.Finite(moved...) {
 					limit += 2 * rowError(moved, want)
 				}
 			}
@@ -120,15 +121,9 @@ func (s *Snapshot) rowsOf(o operand) (rows []int, n int) {
 	return rows, o.Len() / len(rows)
 }
 
-func isFinite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
-
-func finite(values []float64) bool {
-	return !slices.ContainsFunc(values, func(v float64) bool { return !isFinite(v) })
-}
-
 // rowError counts a row of less than 2^-14 an element as that large, since float16 loses digits there.
 func rowError(got, want []float64) float64 {
-	if !finite(got) {
+	if !stats.Finite(got...) {
 		return math.Inf(1)
 	}
 	return floats.Distance(got, want, 2) / max(floats.Norm(want, 2), 0x1p-14*math.Sqrt(float64(len(want))))
@@ -137,7 +132,7 @@ func rowError(got, want []float64) float64 {
 func describe(got, want []float64, e, limit float64) string {
 	worst := 0
 	for i := range got {
-		if !isFinite(got[i]) {
+		if !stats.Finite(got[i]) {
 			return fmt.Sprintf("has %g at element %d, which should be %.6g", got[i], i, want[i])
 		}
 		if math.Abs(got[i]-want[i]) > math.Abs(got[worst]-want[worst]) {

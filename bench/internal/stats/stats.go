@@ -2,7 +2,10 @@
 // compared with those of Python tools.
 package stats
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Quantile interpolates linearly between the two nearest of the values, of
 // which there must be at least one.
@@ -22,4 +25,9 @@ func Median(values []float64) float64 { return Quantile(values, 0.5) }
 // Spread returns the distance from the 10th to the 90th percentile, as a share of the median.
 func Spread(values []float64) float64 {
 	return (Quantile(values, 0.9) - Quantile(values, 0.1)) / Median(values)
+}
+
+// Finite reports whether none of the values is a NaN or an infinity.
+func Finite[F float32 | float64](values ...F) bool {
+	return !slices.ContainsFunc(values, func(v F) bool { return math.IsNaN(float64(v)) || math.IsInf(float64(v), 0) })
 }
