@@ -33,6 +33,11 @@ func (s *Sweep) AB(ctx context.Context, a, b *engine.Engine, tolerance float64, 
 		return fmt.Errorf("%d rounds give no interval; it takes at least %d", s.Repeat, MinRounds)
 	}
 	sides := pair{a, b}
+	for _, c := range s.batches() { // before any prompt is made
+		if err := cmp.Or(a.Holds(c.fullLengths()...), b.Holds(c.fullLengths()...)); err != nil {
+			return fmt.Errorf("case %v does not fit: %w; use a smaller one, or raise --max-total-tokens or --max-running-requests", c, err)
+		}
+	}
 	if err := s.checkNumerics(ctx, sides, tolerance, out); err != nil {
 		return err
 	}
@@ -74,16 +79,17 @@ func (s *Sweep) rounds(ctx context.Context, sides pair, c batch) (all [][2]*pass
 	if err := cmp.Or(c.prepare(sides[0]), c.prepare(sides[1])); err != nil {
 		return nil, err
 	}
-	all = make([][2]*pass, s.Repeat)
 	defer progress.Clear(ctx)
-	for i := range all {
-		progress.Show(ctx, "case %v: round %d of %d", c, i+1, len(all))
+	for i := range s.Repeat {
+		progress.Show(ctx, "case %v: round %d of %d", c, i+1, s.Repeat)
+		var round [2]*pass
 		if err := warmed(func() (err error) {
-			all[i], err = sides.run(ctx, requests, rng)
+			round, err = sides.run(ctx, requests, rng)
 			return err
 		}, sides[:]...); err != nil {
 			return nil, err
 		}
+		all = append(all, round)
 	}
 	return all, nil
 }

@@ -61,8 +61,8 @@ func (p *pass) step(ctx context.Context) error {
 	return err
 }
 
-// measure runs a whole pass. Filling in a profile disturbs the caches, so it is for warm-ups.
-func measure(ctx context.Context, e *engine.Engine, requests []engine.Request, ran *profile) (sample, error) {
+// measure runs a whole pass. Taking a census disturbs the caches, so it is for warm-ups.
+func measure(ctx context.Context, e *engine.Engine, requests []engine.Request, ran *census) (sample, error) {
 	defer e.Clear()
 	p, err := begin(e, requests)
 	if err != nil {

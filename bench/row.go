@@ -80,7 +80,7 @@ type row struct {
 	PrefillRoofline *roofline              `json:"prefill_roofline,omitempty"`
 	DecodeRoofline  *roofline              `json:"decode_roofline,omitempty"`
 
-	ran      *profile
+	ran      *census
 	ceilings *ceilings
 }
 
@@ -105,7 +105,7 @@ type decodeKeys struct {
 	DecodeSamples             [][]jsonl.Float `json:"decode_samples"`
 }
 
-func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profile, samples []sample) row {
+func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *census, samples []sample) row {
 	var prefills, totals, steps, devicePrefills, deviceSteps []float64
 	var raw [][]jsonl.Float
 	for _, sample := range samples {
@@ -120,8 +120,8 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 		DType: budget.DType.String(), Quantization: budget.Quantization(), KVCacheDType: budget.KVDType.String(),
 		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: max(budget.Ranks, 1),
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
-		Execution: "eager", Variants: p.variants,
-		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples), SyntheticKV: b.synthetic, ran: p,
+		Execution: "eager", Variants: ran.variants,
+		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples), SyntheticKV: b.synthetic, ran: ran,
 	}
 	if budget.ExpertRanks > 1 {
 		r.EPSize = budget.ExpertRanks
@@ -132,21 +132,21 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, p *profi
 		r.TotalLatency, r.OverallThroughput = total, jsonl.Float(b.inputTokens()+b.size()*b.outputLen)/total
 		r.prefillKeys = &prefillKeys{
 			PrefillDeviceLatency: jsonl.Float(stats.Median(devicePrefills)),
-			PrefillSteps:         p.prefill.steps, PrefillSpread: spread(prefills), PrefillSamples: toFloats(prefills),
-			PrefillGBPerS: jsonl.Float(p.prefill.cost.Bytes) / prefill / 1e9, PrefillFLOPPerS: jsonl.Float(p.prefill.cost.FLOPs) / prefill,
+			PrefillSteps:         ran.prefill.steps, PrefillSpread: spread(prefills), PrefillSamples: toFloats(prefills),
+			PrefillGBPerS: jsonl.Float(ran.prefill.cost.Bytes) / prefill / 1e9, PrefillFLOPPerS: jsonl.Float(ran.prefill.cost.FLOPs) / prefill,
 		}
 	}
-	if p.decode.graph {
+	if ran.decode.graph {
 		r.Execution = "graph"
 	}
 	if len(steps) > 0 {
 		step := jsonl.Float(stats.Median(steps))
-		all := step * jsonl.Float(p.decode.steps)
+		all := step * jsonl.Float(ran.decode.steps)
 		r.MedianDecodeLatency, r.MedianDecodeThroughput = step, jsonl.Float(b.size())/step
 		r.decodeKeys = &decodeKeys{
 			MedianDecodeDeviceLatency: jsonl.Float(stats.Median(deviceSteps)),
-			PaddedBatchSize:           p.decode.rows, DecodeSpread: spread(steps), MaxDecodeLatency: jsonl.Float(slices.Max(steps)), DecodeSamples: raw,
-			DecodeGBPerS: jsonl.Float(p.decode.cost.Bytes) / all / 1e9, DecodeFLOPPerS: jsonl.Float(p.decode.cost.FLOPs) / all,
+			PaddedBatchSize:           ran.decode.rows, DecodeSpread: spread(steps), MaxDecodeLatency: jsonl.Float(slices.Max(steps)), DecodeSamples: raw,
+			DecodeGBPerS: jsonl.Float(ran.decode.cost.Bytes) / all / 1e9, DecodeFLOPPerS: jsonl.Float(ran.decode.cost.FLOPs) / all,
 		}
 	}
 	return r

@@ -15,7 +15,7 @@ func line(t *testing.T, b batch, runs ...times) string {
 	for _, run := range runs {
 		samples = append(samples, sample{run, run})
 	}
-	p := &profile{prefill: stage{1, 200, false, work{Cost: kernels.Cost{FLOPs: 6e9, Bytes: 1e9}}, nil}, decode: stage{2, 2, false, work{Cost: kernels.Cost{FLOPs: 1e9, Bytes: 4e9}}, nil}}
+	p := &census{prefill: stage{1, 200, false, work{Cost: kernels.Cost{FLOPs: 6e9, Bytes: 1e9}}, nil}, decode: stage{2, 2, false, work{Cost: kernels.Cost{FLOPs: 1e9, Bytes: 4e9}}, nil}}
 	text, err := jsonl.Line((&Sweep{RunName: "demo"}).newRow(kernels.Info{}, engine.Budget{}, b, p, samples))
 	if err != nil {
 		t.Fatal(err)

@@ -25,8 +25,8 @@ type sample struct {
 
 func (s times) total() float64 { return s.prefill + floats.Sum(s.decode) }
 
-// A profile is what a case runs, which is the same every time.
-type profile struct {
+// A census is what a case runs, which is the same every time.
+type census struct {
 	prefill, decode stage
 	variants        map[string][]string
 }
@@ -38,21 +38,21 @@ type stage struct {
 	experts     *expertLoad
 }
 
-func (p *profile) add(step engine.StepInfo, decode bool) {
-	s := &p.prefill
+func (c *census) add(step engine.StepInfo, decode bool) {
+	s := &c.prefill
 	if decode {
-		s = &p.decode
+		s = &c.decode
 	}
 	*s = stage{s.steps + 1, step.Rows, step.Graph, s.cost, s.experts.plus(step.ExpertRows)}
-	if p.variants == nil {
-		p.variants = map[string][]string{}
+	if c.variants == nil {
+		c.variants = map[string][]string{}
 	}
 	for _, span := range step.Spans {
 		if !span.Op.Def.Collective() { // which a link bounds, and not the device's ceilings
 			s.cost = s.cost.plus(workOf(span.Op.Def.Name, span.Op.Cost(step.Batch)))
 		}
-		if name := span.Op.Def.Name; !slices.Contains(p.variants[name], span.Op.Variant) {
-			p.variants[name] = append(p.variants[name], span.Op.Variant)
+		if name := span.Op.Def.Name; !slices.Contains(c.variants[name], span.Op.Variant) {
+			c.variants[name] = append(c.variants[name], span.Op.Variant)
 		}
 	}
 }

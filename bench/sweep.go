@@ -37,11 +37,14 @@ type Sweep struct {
 // Check returns what would stop the sweep in a context of that length, so that
 // it can be said before a model is loaded.
 func (s *Sweep) Check(context int) error {
-	sizes := slices.Concat(s.BatchSizes, s.InputLens, s.OutputLens)
-	if len(sizes) == 0 || slices.Min(sizes) < 1 || len(s.batches()) == 0 {
+	sizes, batches := slices.Concat(s.BatchSizes, s.InputLens, s.OutputLens), []batch(nil)
+	if len(sizes) > 0 && slices.Min(sizes) > 0 {
+		batches = s.batches()
+	}
+	if len(batches) == 0 {
 		return errors.New("a sweep needs batch sizes, input lengths and output lengths, all positive")
 	}
-	for _, b := range s.batches() {
+	for _, b := range batches {
 		if longest := slices.Max(b.inputLens); longest+b.outputLen > context {
 			return fmt.Errorf("%d input and %d output tokens are past the context length of %d; lower --input-len or --output-len",
 				longest, b.outputLen, context)
@@ -50,7 +53,7 @@ func (s *Sweep) Check(context int) error {
 			return errors.New("--synthetic-kv times only decode steps, which take an --output-len of 2 or more")
 		}
 	}
-	return cmp.Or(checkWritable(s.ResultFile), s.Profiling.check(s.batches()[0]))
+	return cmp.Or(checkWritable(s.ResultFile), s.Profiling.check(batches[0]))
 }
 
 // Run measures each case that fits, and ends with a table of those that
@@ -71,23 +74,9 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	if err != nil {
 		return err
 	}
-	var warm *profile // of the next case, if it has just run
-	first := batches[0]
-	if first.outputLen = min(first.outputLen, warmUpTokens); e.Holds(first.fullLengths()...) == nil {
-		if err := first.prepare(e); err != nil {
-			return err
-		}
-		warm = &profile{}
-		progress.Show(ctx, "warming up")
-		sample, err := measure(ctx, e, s.requests(first, e.Config.Vocab), warm)
-		progress.Clear(ctx)
-		if err != nil {
-			return err
-		}
-		sample.print(out, first, s.LogDecodeStep, e.Device().Simulated)
-		if first.outputLen < batches[0].outputLen {
-			warm = nil
-		}
+	warm, err := s.warmUp(ctx, e, batches[0], out) // the census of the next case, if it has just run
+	if err != nil {
+		return err
 	}
 
 	fmt.Fprintln(out, "Benchmark ...")
@@ -124,8 +113,30 @@ func (s *Sweep) Run(ctx context.Context, e *engine.Engine, out, warnings io.Writ
 	return nil
 }
 
-// runCase warms b up, unless it has just run and left a profile, and then samples it.
-func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, place string, p *profile, out, warnings io.Writer) (row, error) {
+// warmUp runs and prints the start of b, as SGLang does. It returns a census if that was all of b.
+func (s *Sweep) warmUp(ctx context.Context, e *engine.Engine, b batch, out io.Writer) (*census, error) {
+	whole := b.outputLen <= warmUpTokens
+	if b.outputLen = min(b.outputLen, warmUpTokens); e.Holds(b.fullLengths()...) != nil {
+		return nil, nil //nolint:nilerr // the case is skipped, and says why
+	}
+	if err := b.prepare(e); err != nil {
+		return nil, err
+	}
+	ran := &census{}
+	progress.Show(ctx, "warming up")
+	sample, err := measure(ctx, e, s.requests(b, e.Config.Vocab), ran)
+	progress.Clear(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if sample.print(out, b, s.LogDecodeStep, e.Device().Simulated); !whole {
+		return nil, nil
+	}
+	return ran, nil
+}
+
+// runCase warms b up, unless it has just run and left a census, and then samples it.
+func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, place string, ran *census, out, warnings io.Writer) (row, error) {
 	defer progress.Clear(ctx)
 	if s.Prompts != nil && len(s.Prompts) > b.size() {
 		fmt.Fprintf(out, "The prompt file has %d prompts, more than the batch size of %d; using the first %[2]d.\n", len(s.Prompts), b.size())
@@ -133,13 +144,13 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, place st
 		fmt.Fprintf(out, "The prompt file has %d prompts, fewer than the batch size of %d; repeating the last.\n", len(s.Prompts), b.size())
 	}
 	requests := s.requests(b, e.Config.Vocab)
-	if p == nil {
+	if ran == nil {
 		progress.Show(ctx, "%s %v: warming up", place, b)
 		if err := b.prepare(e); err != nil {
 			return row{}, err
 		}
-		p = &profile{}
-		if _, err := measure(ctx, e, requests, p); err != nil {
+		ran = &census{}
+		if _, err := measure(ctx, e, requests, ran); err != nil {
 			return row{}, err
 		}
 	}
@@ -165,13 +176,13 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, b batch, place st
 		}
 		sample.print(out, b, s.LogDecodeStep, e.Device().Simulated)
 	}
-	r := s.newRow(e.Device(), e.Budget, b, p, samples)
+	r := s.newRow(e.Device(), e.Budget, b, ran, samples)
 	r.GPU, r.KernelFiles = readings, kernelFiles(e.Backend(), files)
 	if e.Nodes() > 1 {
 		r.Nodes = e.Nodes()
 	}
 	if experts := e.Config.Experts; experts != nil {
-		r.ExpertRouting, r.PrefillExperts, r.DecodeExperts = experts.Routing.String(), p.prefill.experts, p.decode.experts
+		r.ExpertRouting, r.PrefillExperts, r.DecodeExperts = experts.Routing.String(), ran.prefill.experts, ran.decode.experts
 		r.PrefillExperts.print(out, "prefill", r.ExpertRouting)
 		r.DecodeExperts.print(out, "decode", r.ExpertRouting)
 	}
