@@ -114,8 +114,12 @@ func (f *abFlags) compare(ctx context.Context, e *engine.Engine, commonFiles []s
 		}
 		defer forks[i].Close()
 	}
-	fmt.Printf("A: %s\nB: %s\n", cmp.Or(f.sides[0].String(), "unchanged"), cmp.Or(f.sides[1].String(), "unchanged"))
-	err := f.sweep.AB(ctx, forks[0], forks[1], f.tolerance, os.Stdout)
+	out := &output{}
+	if !f.watch { // which would never end
+		out = newOutput()
+	}
+	fmt.Fprintf(out, "A: %s\nB: %s\n", cmp.Or(f.sides[0].String(), "unchanged"), cmp.Or(f.sides[1].String(), "unchanged"))
+	err := out.conclude(f.sweep.AB(ctx, forks[0], forks[1], f.tolerance, out))
 	if errors.Is(err, bench.ErrNumerics) {
 		return errReported
 	}

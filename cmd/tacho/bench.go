@@ -80,6 +80,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	if !f.correct && f.verdict.reference != "" {
 		return usagef("--reference needs --correctness-test; add that, or use `tacho check`")
 	}
+	out := newOutput()
 	var prompts []string
 	if f.promptFile != "" {
 		if prompts, err = readPrompts(f.promptFile); err != nil {
@@ -109,7 +110,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 		f.sweep.Setup.Pinned = pinsRanks() && e.Device().Name == "cpu" && e.Budget.Ranks > 1
 		ctx, stop := interruptible(ctx)
 		defer stop()
-		switch err := f.sweep.Run(ctx, e, os.Stdout, os.Stderr); {
+		switch err := out.conclude(f.sweep.Run(ctx, e, out, os.Stderr)); {
 		case err == nil:
 			f.profile.printCommands(e.Device(), slices.Max(f.sweep.OutputLens) > 1)
 			return nil

@@ -55,6 +55,7 @@ func (f *checkFlags) run(ctx context.Context) error {
 	if err := f.settleSearch(f.flags); err != nil {
 		return fmt.Errorf("--save-op: %w", err)
 	}
+	outliveReader() // the verdict and the saved op come last
 	m, err := f.openModel(ctx)
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -36,7 +35,8 @@ func compareCommand() *cobra.Command {
 			if cmd.Flags().Changed("fail-above") {
 				o.FailAbove = &limit
 			}
-			return compare.Files(os.Stdout, warnOfResults, o)
+			out := newOutput()
+			return out.conclude(compare.Files(out, warnOfResults, o))
 		},
 	}
 	flags := cmd.Flags()

@@ -6,28 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
-	"unicode/utf8"
 
 	"tacho/bench/check"
 	"tacho/engine/textfile"
 	"tacho/engine/tokenizer"
+	"tacho/internal/modelfile"
+	"tacho/internal/pyjson"
 )
 
-const maxInputBytes = 256 << 20
+const (
+	maxInputBytes   = 256 << 20
+	maxPromptBytes  = 16 << 20 // one is tokenized whole before its length is known
+	maxInputPrompts = 1 << 20  // the largest batch
+)
 
 // readText returns a file that must be Unicode text, with \n for every kind of line end.
-func readText(flag, path string) (string, error) {
+func readText(flag, path string) ([]byte, error) {
 	raw, err := textfile.Read(path, maxInputBytes)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", flag, err)
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(raw))
-	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
-			return "", fmt.Errorf("%s: line %d of %s is not UTF-8 text; save the file as UTF-8", flag, i+1, path)
-		}
+	text := bytes.ReplaceAll(bytes.ReplaceAll(raw, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	if err := modelfile.CheckText(path, text); err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	return text, nil
 }
@@ -38,9 +40,16 @@ func readPrompts(path string) (prompts []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" {
-			prompts = append(prompts, line)
+	for line := range bytes.Lines(text) {
+		// Files that were joined by cat keep their byte-order marks.
+		switch line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); {
+		case len(line) == 0:
+		case len(line) > maxPromptBytes:
+			return nil, fmt.Errorf("--prompt-filename: prompt %d of %s is longer than the limit of %d MiB", len(prompts)+1, path, maxPromptBytes>>20)
+		case len(prompts) == maxInputPrompts:
+			return nil, fmt.Errorf("--prompt-filename: %s has more prompts than the limit of %d", path, maxInputPrompts)
+		default:
+			prompts = append(prompts, string(line))
 		}
 	}
 	if prompts == nil {
@@ -57,12 +66,15 @@ func (m model) readSequences(ctx context.Context, path string, generate int) ([]
 	if err != nil {
 		return nil, err
 	}
+	if err := pyjson.Unmarshal(text, new(json.RawMessage)); err != nil { // for its limits, and the place of a fault
+		return nil, fmt.Errorf("%s cannot be read: it %w; %s", path, err, form)
+	}
 	var entries []struct{ Prompt, Continuation json.RawMessage }
-	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&entries); err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
 		return nil, fmt.Errorf("%s cannot be read (%w); %s", path, err, form)
-	} else if err != nil || len(entries) == 0 || decoder.More() {
+	} else if err != nil || len(entries) == 0 {
 		return nil, fmt.Errorf("%s is not a list of sequences; %s", path, form)
 	}
 
@@ -72,6 +84,9 @@ func (m model) readSequences(ctx context.Context, path string, generate int) ([]
 		s := &seqs[i]
 		var text string
 		if bytes.HasPrefix(entry.Prompt, []byte(`"`)) && json.Unmarshal(entry.Prompt, &text) == nil {
+			if len(text) > maxPromptBytes {
+				return nil, fmt.Errorf("%s: the prompt of sequence %d is longer than the limit of %d MiB", path, i, maxPromptBytes>>20)
+			}
 			t, err := load()
 			if err != nil {
 				return nil, err
@@ -94,6 +109,9 @@ func (m model) readSequences(ctx context.Context, path string, generate int) ([]
 	}
 	for i, s := range seqs {
 		seqs[i].Positions = s.AllPositions()
+	}
+	if err := check.Fit(seqs, m.Config, m.context()); err != nil { // with the logits of the prompts too
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return seqs, nil
 }

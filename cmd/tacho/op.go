@@ -75,6 +75,9 @@ func (f *opFlags) sort(args []string) error {
 		case arg == "all_reduce" || arg == "all_gather":
 			return fmt.Errorf("%s cannot run alone, since it takes every rank; `tacho bench --profile` times it in a step", arg)
 		case strings.ContainsAny(arg, "./") || exists(arg):
+			if err := path(&arg).Set(arg); err != nil {
+				return err
+			}
 			f.saved = append(f.saved, arg)
 		default:
 			return fmt.Errorf("%q is neither a file nor one of the ops %s", arg, strings.Join(kindsOfOp(), ", "))

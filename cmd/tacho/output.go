@@ -1,0 +1,35 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+)
+
+// An output is standard output for a command whose result file or exit status
+// matters more than what it prints. A reader may leave, as `| head` does.
+type output struct{ err error }
+
+func newOutput() *output {
+	outliveReader()
+	return &output{}
+}
+
+func (o *output) Write(text []byte) (int, error) {
+	n, err := os.Stdout.Write(text)
+	if errors.Is(err, syscall.EPIPE) {
+		return len(text), nil
+	}
+	o.err = cmp.Or(o.err, err)
+	return n, err
+}
+
+// conclude returns the command's error, or else one for text that was lost.
+func (o *output) conclude(err error) error {
+	if err == nil && o.err != nil {
+		return fmt.Errorf("the output is incomplete: %w", o.err)
+	}
+	return err
+}
