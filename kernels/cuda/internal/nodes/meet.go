@@ -112,6 +112,9 @@ func (l *Line) host(ctx context.Context, id []byte) (err error) {
 	if l.listener, err = (&net.ListenConfig{KeepAliveConfig: keepAlive}).Listen(ctx, "tcp", l.Address); err != nil {
 		return fmt.Errorf("node 0 cannot listen on --dist-init-addr, which must be a free port of its own host: %w", err)
 	}
+	if name, _, _ := net.SplitHostPort(l.Address); name != "localhost" && net.ParseIP(name) == nil && l.listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		l.Warn("%s means a loopback address here, so no other host can reach node 0 on %v; give --dist-init-addr this host's IP address", name, l.listener.Addr())
+	}
 	arrivals := make(chan error, l.Nodes)
 	go func() {
 		for {

@@ -77,6 +77,16 @@ func meet(t *testing.T, c Config) (lines []*Line) {
 	return lines
 }
 
+func TestANameThatMeansLoopbackGetsAWarning(t *testing.T) {
+	for host, warns := range map[string]bool{"127.0.0.1": false, "localhost": false, "LocalHost": true} { // the last stands for a host's own name
+		c, warned := config(t, 2), false
+		c.Address, c.Warn = strings.Replace(c.Address, "127.0.0.1", host, 1), func(string, ...any) { warned = true }
+		if meet(t, c); warned != warns {
+			t.Errorf("a warning for %s: %v", host, warned)
+		}
+	}
+}
+
 func TestEveryNodeHearsHowAnotherWent(t *testing.T) {
 	for want, part := range map[string]func(*Line){
 		"has died or cannot be reached": func(l *Line) { _ = l.peers[0].Close() },
