@@ -14,6 +14,8 @@ type HostMemory interface {
 // A Laned Device has memory of its own, and can copy it while it runs steps.
 type Laned interface {
 	// OpenLane may be called by any goroutine. A Lane is closed before its Device.
+	// In a [Group], it is opened and closed, and imports, only while no step is under way:
+	// the driver may then wait for every GPU, and keep a rank from the collective that the others are in.
 	OpenLane() (Lane, error)
 }
 

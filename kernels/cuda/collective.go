@@ -81,6 +81,21 @@ func (p *program) enterStep() error {
 	return context.Cause(g.life)
 }
 
+// paceEvery is so many collectives that, with the kernels between them, they fill a small part of a stream's queue.
+const paceEvery = 16
+
+// pace marks the calls after which the ranks meet. A rank that ran far ahead would fill its queue
+// behind a collective and wait inside the driver, where it can hold up the launches that the collective waits for.
+func (p *program) pace() {
+	seen := 0
+	for i, c := range p.calls {
+		if c.op.Def.Collective() {
+			seen++
+			p.calls[i].paces = seen%paceEvery == 0
+		}
+	}
+}
+
 // A gate holds ranks until all have come.
 type gate struct {
 	mu      sync.Mutex

@@ -14,8 +14,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"tacho/kernels"
 	"tacho/kernels/optest"
@@ -189,6 +191,35 @@ func TestAbortFreesAWaitingRankOnTheSimulator(t *testing.T) {
 			}
 		}
 		says(t, sum300(g), "enough")
+	})
+}
+
+func TestNoRankQueuesFarAheadOnTheSimulator(t *testing.T) {
+	onFourGPUs(t, func() {
+		var secondStarts atomic.Bool
+		must(t, errors.Join(onRanks(openGroup(t, Topology{Ranks: 2}), func(dev kernels.Device) error {
+			x, err := dev.Alloc(kernels.F32, 1, 4)
+			b := kernels.NewBuilder(0, kernels.F32)
+			for range 2*paceEvery + 1 {
+				b.AllReduce(x)
+			}
+			ops, _ := b.Ops()
+			for i := range ops {
+				ops[i].Variant = collectives
+			}
+			p, failure := dev.Compile(ops, kernels.Tensor{}, x, kernels.Options{})
+			if err = cmp.Or(err, failure); err != nil {
+				return err
+			}
+			if err = cmp.Or(dev.Write(x, make([]byte, x.Bytes())), step(p)); dev.Info().Rank == 1 { // ranks always meet before a first step
+				time.Sleep(50 * time.Millisecond)
+				secondStarts.Store(true)
+			}
+			if err = cmp.Or(err, p.Start(nil)); !secondStarts.Load() {
+				t.Error("rank 0 queued a whole step before rank 1 had started it")
+			}
+			return cmp.Or(err, p.Wait(nil))
+		})...))
 	})
 }
 

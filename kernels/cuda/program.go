@@ -37,6 +37,7 @@ type call struct {
 	launches []launch
 	product  *cublaslt.Product
 	file     *file // that the kernels are from, if it is a user's
+	paces    bool  // see [program.pace]
 }
 
 type launch struct {
@@ -105,6 +106,8 @@ func (p *program) compile(ops []kernels.Op) (err error) {
 		if p.collective {
 			d.graphs[p.graph] = true
 		}
+	} else {
+		p.pace()
 	}
 	return nil
 }
@@ -134,6 +137,11 @@ func (p *program) launch() error {
 	for i := range p.calls {
 		if err := cmp.Or(p.markOp(i), p.queue(&p.calls[i])); err != nil {
 			return err
+		}
+		if p.calls[i].paces {
+			if err := p.dev.group.meet(); err != nil {
+				return err
+			}
 		}
 	}
 	return p.markOp(len(p.calls))
