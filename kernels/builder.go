@@ -55,6 +55,14 @@ func (b *Builder) Tap(x Tensor) {
 	}
 }
 
+// truth returns a condition as an attribute.
+func truth(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
 // Record appends an op whose tensors are given as in d: outputs, then inputs.
 // The temporaries between a fused op's parts are free again afterwards.
 func (b *Builder) Record(d *Def, tensors []Tensor, attr ...float64) {

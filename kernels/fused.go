@@ -22,7 +22,7 @@ var matmulAdd = define("matmul_add(x[rows,k] @w[n,k] ?bias[n] residual[rows,n]) 
 
 // NormAdd records y += n(x).
 func (b *Builder) NormAdd(y, x Tensor, n Norm) {
-	b.Record(normAdd, []Tensor{y, x, n.Weight, n.Bias, y}, n.Eps, n.center())
+	b.Record(normAdd, []Tensor{y, x, n.Weight, n.Bias, y}, n.Eps, truth(n.Center))
 }
 
 var normAdd = define("norm_add(x[rows,n] weight[n] ?bias[n] residual[rows,n]; eps center) y[rows,n]", Def{
@@ -36,7 +36,7 @@ var normAdd = define("norm_add(x[rows,n] weight[n] ?bias[n] residual[rows,n]; ep
 
 // NormMatMul records y = n(x)·Wᵀ + bias.
 func (b *Builder) NormMatMul(y, x Tensor, n Norm, l Linear) {
-	b.Record(normMatmul, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center())
+	b.Record(normMatmul, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, truth(n.Center))
 }
 
 const normMatmulInputs = "x[rows,k] @w[n,k] ?bias[n] norm_weight[k] ?norm_bias[k]"
@@ -53,7 +53,7 @@ var normMatmul = define("norm_matmul("+normMatmulInputs+"; eps center) y[rows,n]
 // NormMatMulAct records the first half of an MLP: [Builder.NormMatMul], then
 // [Builder.Activate]. A gated l holds the gate's rows, then up's.
 func (b *Builder) NormMatMulAct(y, x Tensor, n Norm, l Linear, a Activation) {
-	b.Record(normMatmulAct, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, n.center(), float64(a))
+	b.Record(normMatmulAct, []Tensor{y, x, l.Weight.Data, l.Bias, n.Weight, n.Bias}, n.Eps, truth(n.Center), float64(a))
 }
 
 var normMatmulAct = define("norm_matmul_act("+normMatmulInputs+"; eps center activation) y[rows,width]", Def{
@@ -127,7 +127,7 @@ var ropeKVWrite = define("rope_kv_write(qkv[rows,all_heads,dim] "+rotationInputs
 func (b *Builder) NormQKVRope(q Tensor, kv KV, x Tensor, n Norm, l Linear, r Rotation, slots Tensor) {
 	b.Record(normQKVRope,
 		[]Tensor{q, kv.K, kv.V, x, l.Weight.Data, l.Bias, n.Weight, n.Bias, r.QNorm, r.KNorm, r.Angles, slots},
-		n.Eps, n.center(), r.Eps)
+		n.Eps, truth(n.Center), r.Eps)
 }
 
 var normQKVRope = define("norm_qkv_rope("+normMatmulInputs+" "+rotationInputs+"; eps center head_eps)"+rotationOutputs, Def{

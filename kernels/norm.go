@@ -13,16 +13,9 @@ type Norm struct {
 	Center       bool // subtract the mean first: LayerNorm rather than RMSNorm
 }
 
-func (n Norm) center() float64 {
-	if n.Center {
-		return 1
-	}
-	return 0
-}
-
 // Norm records y = n(x) along the last dimension, of rows or of each row's heads.
 func (b *Builder) Norm(y, x Tensor, n Norm) {
-	b.Record(norm, []Tensor{asHeads(y), asHeads(x), n.Weight, n.Bias}, n.Eps, n.center())
+	b.Record(norm, []Tensor{asHeads(y), asHeads(x), n.Weight, n.Bias}, n.Eps, truth(n.Center))
 }
 
 // asHeads views each row of a matrix as a single head.

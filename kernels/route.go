@@ -35,8 +35,7 @@ func (b *Builder) Route(chosen, shares, logits Tensor, r Router, draws Tensor) {
 	if r.Routing == ModelRouting {
 		draws = Tensor{}
 	}
-	number := map[bool]float64{true: 1}
-	b.Record(route, []Tensor{chosen, shares, logits, draws}, number[r.Normalize], number[r.Routing == SkewedRouting], float64(max(b.layer, 0)))
+	b.Record(route, []Tensor{chosen, shares, logits, draws}, truth(r.Normalize), truth(r.Routing == SkewedRouting), float64(max(b.layer, 0)))
 }
 
 var route = define("route(logits:f32[rows,experts] ?draws:i32[rows]; normalize skewed salt) chosen:i32[rows,top] shares:f32[rows,top]", Def{

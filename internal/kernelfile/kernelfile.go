@@ -49,3 +49,9 @@ func Text(path string, saved []byte) (string, error) {
 	}
 	return strings.ReplaceAll(string(text), "\r\n", "\n"), nil
 }
+
+// Copy returns source in C or CUDA as a file whose lines a compiler attributes to path.
+func Copy(path, source string) []byte {
+	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(path)
+	return fmt.Appendf(nil, "#line 1 \"%s\"\n%s\n", quoted, source)
+}

@@ -103,9 +103,7 @@ func compile(path, source string, types typeSet) (variants []native.Variant, ass
 	defer os.RemoveAll(dir) //nolint:errcheck // nothing depends on it
 	in := func(name string) string { return filepath.Join(dir, name) }
 	// The compiler reads a copy, so that the hash is of what it read even if the file is saved meanwhile.
-	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(path)
-	copied := fmt.Appendf(nil, "#line 1 \"%s\"\n%s", quoted, source)
-	if err := cmp.Or(os.CopyFS(in("tacho"), native.Sources), os.WriteFile(in("file.c"), copied, 0o666)); err != nil {
+	if err := cmp.Or(os.CopyFS(in("tacho"), native.Sources), os.WriteFile(in("file.c"), kernelfile.Copy(path, source), 0o666)); err != nil {
 		return nil, "", err
 	}
 	compiler := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc") + " " + native.Flags)

@@ -24,11 +24,7 @@ type group struct {
 
 // OpenGroup returns that many Devices, each with an equal share of the threads and the memory.
 func OpenGroup(o Options, ranks int) (kernels.Group, error) {
-	whole, err := host.Describe("cpu", o.Threads)
-	if err != nil {
-		return nil, err
-	}
-	shares, err := host.Share(whole, ranks)
+	shares, err := host.Share("cpu", o.Threads, ranks)
 	if err != nil {
 		return nil, err
 	}

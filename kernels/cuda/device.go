@@ -7,9 +7,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"sync"
 
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/cublaslt"
@@ -146,26 +144,6 @@ func (d *device) do(f func() error) error {
 	d.chained = false
 	defer func() { d.chained = false }()
 	return d.gpu.Do(f)
-}
-
-// A warner says each thing once, for all the ranks that share it.
-type warner struct {
-	mu     sync.Mutex
-	out    io.Writer
-	warned map[string]bool
-}
-
-func newWarner(out io.Writer) *warner {
-	return &warner{out: cmp.Or(out, io.Discard), warned: map[string]bool{}}
-}
-
-func (w *warner) warn(format string, args ...any) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if text := fmt.Sprintf(format, args...); !w.warned[text] {
-		w.warned[text] = true
-		fmt.Fprintln(w.out, "warning:", text)
-	}
 }
 
 func (d *device) Info() kernels.Info { return d.info }

@@ -150,7 +150,10 @@ func (d *device) loadModule(f *file, image []byte) error {
 		for _, k := range f.Kernels {
 			if _, err := f.module.Kernel(k.Name, f.code.Kernels[k.Name].ParamBytes, 0); err != nil {
 				_ = f.release() // the first error is the one that tells
-				return fmt.Errorf("does not load on the %s: %w%s", d.gpu.Name, err, scaled(d, "", "; only kernels that KERNEL defines run there"))
+				if d.info.Simulated {
+					err = fmt.Errorf("%w; only kernels that KERNEL defines run there", err)
+				}
+				return fmt.Errorf("does not load on the %s: %w", d.gpu.Name, err)
 			}
 		}
 		return nil

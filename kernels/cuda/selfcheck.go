@@ -94,7 +94,11 @@ func (d *device) checkVariant(op kernels.Op, variant string, p plan) string {
 	if cache != 0 { // which takes other paths through the same code
 		subject += "." + cache.String()
 	}
-	failure := d.verdict(subject+map[bool]string{true: ".overlapping"}[d.info.Overlap], func() error {
+	key := subject
+	if d.info.Overlap {
+		key += ".overlapping"
+	}
+	failure := d.verdict(key, func() error {
 		types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
 		if t := quantization(op); t != 0 {
 			types = []kernels.DType{t}

@@ -21,7 +21,11 @@ func pattern(text string) *regexp.Regexp {
 		parts[i] = regexp.QuoteMeta(parts[i])
 	}
 	for i, m := range placeholder.FindAllStringSubmatch(text, -1) {
-		parts[i] += map[bool]string{true: `[a-z]+\d+(_e\dm\d[a-z]*)?`, false: `\d+`}[m[1] != ""]
+		if m[1] != "" {
+			parts[i] += `[a-z]+\d+(_e\dm\d[a-z]*)?` // a type
+		} else {
+			parts[i] += `\d+`
+		}
 	}
 	return regexp.MustCompile("^" + strings.Join(parts, "") + "$")
 }

@@ -18,6 +18,7 @@ import (
 
 	"tacho/csrc/cpu"
 	"tacho/csrc/cuda"
+	"tacho/internal/kernelfile"
 )
 
 // Target names the machine code for a compute capability, with all that only it has.
@@ -93,8 +94,7 @@ func (b *Build) writeSource(source string) (err error) {
 	write := func(name string, text []byte) {
 		err = cmp.Or(err, os.MkdirAll(filepath.Dir(b.in(name)), 0o777), os.WriteFile(b.in(name), text, 0o666))
 	}
-	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(b.path)
-	write("source/file.cu", fmt.Appendf(nil, "#line 1 \"%s\"\n%s\n", quoted, source))
+	write("source/file.cu", kernelfile.Copy(b.path, source))
 	ops, _ := cpu.Sources.ReadFile("ops.h")
 	write("cpu/ops.h", ops)
 	headers, _ := fs.Glob(cuda.Sources, "*.cuh")

@@ -1,0 +1,163 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"tacho/kernels/cuda/internal/driver"
+)
+
+func (p *program) Start(in []byte) error {
+	if len(in) > p.in.Bytes() {
+		return fmt.Errorf("%v does not hold an input of %d bytes", p.in, len(in))
+	}
+	if !p.collective {
+		return p.start(in)
+	}
+	if err := p.enterStep(); err != nil {
+		return err
+	}
+	return p.dev.shareFailure(p.start(in))
+}
+
+func (p *program) start(in []byte) error {
+	d := p.dev
+	return d.do(func() error {
+		err := p.begin(in)
+		switch {
+		case err != nil:
+		case p.options.Observer != nil:
+			if err := p.observe(); err != nil {
+				return err
+			}
+			return d.do(func() error { return d.fault(p.end()) })
+		case p.graph != nil:
+			err = p.replay()
+		default:
+			err = p.launch()
+		}
+		return d.fault(cmp.Or(err, p.end()))
+	})
+}
+
+func (p *program) begin(in []byte) (err error) {
+	gpu := p.dev.gpu
+	if p.options.Poison {
+		err = gpu.Set(p.scratch, 0xff, p.scratchBytes) // which is NaN in every type
+	}
+	return cmp.Or(err, gpu.Record(p.marks[0]), gpu.Upload(p.in.Addr, p.pinned[:copy(p.pinned, in)]))
+}
+
+func (p *program) end() error {
+	return cmp.Or(p.dev.gpu.Download(p.output(), p.out.Addr), p.dev.gpu.Record(p.marks[1]))
+}
+
+func (p *program) output() driver.Pinned { return p.pinned[p.in.Bytes():][:p.out.Bytes()] }
+
+func (p *program) Wait(out []byte) error {
+	err := p.dev.do(func() error { return p.dev.fault(p.dev.gpu.Synchronize()) })
+	if copy(out, p.output()); p.collective {
+		return p.dev.shareFailure(cmp.Or(err, p.dev.collectiveErr()))
+	}
+	return err
+}
+
+// launch queues every op.
+func (p *program) launch() error {
+	for i := range p.calls {
+		if err := cmp.Or(p.markOp(i), p.queue(&p.calls[i])); err != nil {
+			return err
+		}
+		if p.calls[i].paces {
+			if err := p.dev.group.meet(); err != nil {
+				return err
+			}
+		}
+	}
+	return p.markOp(len(p.calls))
+}
+
+// queue queues one op. A kernel may overlap the one before it only if it waits
+// for that, and neither is a library's.
+func (p *program) queue(c *call) (err error) {
+	d := p.dev
+	for i := range c.launches {
+		l := &c.launches[i]
+		err, d.chained = cmp.Or(err, d.gpu.Launch(&l.Launch, d.chained && l.awaits)), d.info.Overlap && !p.options.NoOverlap
+	}
+	if c.product != nil {
+		// Loading a kernel waits for the GPU inside the driver, and could keep another rank from the collective that it waits for.
+		if p.collective && !p.options.Graph && c.product.Fresh() {
+			err = cmp.Or(err, d.gpu.Synchronize())
+		}
+		err, d.chained = cmp.Or(err, c.product.Run(d.libraryWorkspace, p.scratch, d.gpu.Stream())), false
+	}
+	if c.op.Def.Collective() {
+		err, d.chained = d.queueCollective(c.op), false
+	}
+	if err == nil && !p.options.Graph {
+		c.count()
+	}
+	if d.SyncOps {
+		err = cmp.Or(err, d.gpu.Synchronize())
+	}
+	if err != nil {
+		return fmt.Errorf("%v (variant %s) failed on cuda: %w", c.op, c.op.Variant, err)
+	}
+	return nil
+}
+
+func (p *program) replay() error {
+	err := p.dev.gpu.Replay(p.graph)
+	for i := 0; err == nil && i < len(p.calls); i++ {
+		p.calls[i].count()
+	}
+	return err
+}
+
+func (c *call) count() {
+	if c.file != nil {
+		c.file.Launches += int64(len(c.launches))
+	}
+}
+
+// observe has the Observer queue every op. It may make another GPU current meanwhile.
+func (p *program) observe() error {
+	d := p.dev
+	for i := range p.calls {
+		c := &p.calls[i]
+		err := p.options.Observer.Around(c.op, func() error {
+			if d.fatal != nil {
+				return d.fatal
+			}
+			return d.gpu.Do(func() error { return d.fault(p.queue(c)) })
+		})
+		if err == nil {
+			continue
+		}
+		// A Read of the Observer's may be the first to meet a kernel's fault.
+		if explained := d.do(func() error { return d.fault(err) }); errors.As(err, new(driver.Error)) {
+			return explained
+		}
+		return err
+	}
+	return nil
+}
+
+// fault explains an error that the driver may have kept back from any earlier
+// op. If a kernel faulted, the device is past use.
+func (d *device) fault(err error) error {
+	if err == nil {
+		return nil
+	}
+	if lasting := d.gpu.Synchronize(); lasting != nil {
+		if !d.SyncOps {
+			err = fmt.Errorf("%w: %w", ErrFault, lasting)
+		}
+		d.fatal = err
+	}
+	return err
+}
