@@ -1,32 +1,19 @@
 package disagg
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// A Process is an instance before its start.
-type Process struct {
-	Command []string // of a program that calls [Attend]
-	CPUs    []int    // if any, it runs only on these
-	Model   string   // for the results
-	GPUs    []int    // likewise
-}
 
 // exitGrace is how long instances get to unload after a whole run.
 const exitGrace = 30 * time.Second
@@ -49,10 +36,7 @@ type news struct {
 	fault error
 }
 
-var (
-	errLeft = errors.New("exit status 0") // of an instance
-	errDue  = errors.New("it is time")
-)
+var errDue = errors.New("it is time")
 
 // launch starts the instances. Even after an error, the fleet must be killed.
 func launch(ctx context.Context, o Options, samples []sample) (*fleet, error) {
@@ -129,30 +113,6 @@ func closeAll(files []*os.File) {
 	}
 }
 
-// run takes the goroutine's thread for good: the process inherits its affinity, and is killed when it ends.
-func (p Process) run(ctx context.Context, sockets []*os.File, log io.Writer, started chan<- error) (err error) {
-	runtime.LockOSThread()
-	cmd := exec.CommandContext(ctx, p.Command[0], p.Command[1:]...)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = log, log, sockets, time.Second
-	// In a group of its own, Ctrl-C does not reach it, and a compiler that it has started ends with it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if len(p.CPUs) > 0 {
-		var set unix.CPUSet
-		for _, cpu := range p.CPUs {
-			set.Set(cpu)
-		}
-		err = unix.SchedSetaffinity(0, &set)
-	}
-	if err == nil {
-		err = cmd.Start()
-	}
-	if started <- err; err != nil {
-		return err
-	}
-	return cmp.Or(cmd.Wait(), errLeft)
-}
-
 // listen passes on the notes of an instance.
 func (f *fleet) listen(ctx context.Context, i int, name string, ended <-chan error) {
 	notes := gob.NewDecoder(f.controls[i])
@@ -223,22 +183,4 @@ func (f *fleet) dismiss(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// A labelled writer starts each line with its label.
-type labelled struct {
-	w     io.Writer
-	label string
-	rest  []byte
-}
-
-func (l *labelled) Write(text []byte) (int, error) {
-	for l.rest = append(l.rest, text...); ; {
-		line, rest, whole := bytes.Cut(l.rest, []byte("\n"))
-		if !whole {
-			return len(text), nil
-		}
-		fmt.Fprintf(l.w, "%s: %s\n", l.label, line)
-		l.rest = rest
-	}
 }
