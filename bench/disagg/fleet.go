@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -33,6 +34,7 @@ type fleet struct {
 type news struct {
 	note
 	from  int
+	at    time.Duration // when it was received
 	fault error
 }
 
@@ -67,7 +69,7 @@ func launch(ctx context.Context, o Options, samples []sample) (*fleet, error) {
 		if err := <-started; err != nil {
 			return f, fmt.Errorf("%s cannot be started: %w", names[i], err)
 		}
-		running.Go(func() { f.listen(ctx, i, names[i], ended) })
+		running.Go(func() { f.listen(ctx, i, names[i], f.controls[i], ended) })
 		f.orders = append(f.orders, gob.NewEncoder(f.controls[i]).Encode)
 		if b.Generates, b.Peers = i >= contexts, names[contexts:]; b.Generates {
 			b.Peers = names[:contexts]
@@ -113,12 +115,13 @@ func closeAll(files []*os.File) {
 	}
 }
 
-// listen passes on the notes of an instance.
-func (f *fleet) listen(ctx context.Context, i int, name string, ended <-chan error) {
-	notes := gob.NewDecoder(f.controls[i])
+// listen passes on the notes of an instance. It times them itself, so that none waits for the coordinator's other work.
+func (f *fleet) listen(ctx context.Context, i int, name string, socket io.Reader, ended <-chan error) {
+	notes := gob.NewDecoder(socket)
 	for n := (news{}); n.fault == nil; {
 		n = news{from: i}
-		if err := notes.Decode(&n.note); err != nil {
+		err := notes.Decode(&n.note)
+		if n.at = f.now(); err != nil {
 			n.fault = fmt.Errorf("%s ended (%w)", name, <-ended)
 		} else if n.Fault != "" {
 			n.fault = fmt.Errorf("%s: %s", name, n.Fault)

@@ -6,8 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// now reads the clock that all processes of a host share. Messages are stamped with
-// it as they are sent, so that no time depends on when their reader gets a core.
+// now reads the clock that all processes of a host share, by which an instance knows how long an order has waited.
 func now() time.Duration {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t) // which every Linux has
@@ -41,7 +40,6 @@ type order struct {
 
 // A note is what an instance says after a step, at a meeting or as it fails.
 type note struct {
-	At        time.Duration
 	Replies   []reply
 	Iteration *iteration
 	Compiled  int           // programs, since the last meeting

@@ -131,7 +131,7 @@ func (p *play) generate(id int) {
 }
 
 func (p *play) take(n news) {
-	at := n.At - p.start
+	at := n.at - p.start
 	p.compiled[n.from] = n.Compiled
 	for _, reply := range n.Replies {
 		p.length = max(p.length, at)

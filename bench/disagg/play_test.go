@@ -43,7 +43,7 @@ func perform(t *testing.T, o Options, deadline time.Duration, scripts ...script)
 		epoch := time.Now().Add(-time.Hour)
 		f := &fleet{news: make(chan news, 1000), now: func() time.Duration { return time.Since(epoch) }}
 		for i := range len(o.Contexts) + len(o.Generations) {
-			say := func(r reply) { f.news <- news{from: i, note: note{At: f.now(), Replies: []reply{r}}} }
+			say := func(r reply) { f.news <- news{from: i, at: f.now(), note: note{Replies: []reply{r}}} }
 			f.instances = append(f.instances, instanceInfo{Name: fmt.Sprint("instance ", i), Model: "m"})
 			f.orders = append(f.orders, func(message any) error {
 				id := message.(order).ID

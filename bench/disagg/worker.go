@@ -83,7 +83,7 @@ func (w *worker) speak() error {
 	if len(n.Replies) == 0 && n.Iteration == nil && n.Present == nil {
 		return nil
 	}
-	n.At, n.Compiled, w.note = now(), w.e.Compilations()-w.compilations, note{Replies: n.Replies[:0]}
+	n.Compiled, w.note = w.e.Compilations()-w.compilations, note{Replies: n.Replies[:0]}
 	return w.notes.Encode(n)
 }
 
