@@ -32,6 +32,7 @@ type order struct {
 	ID        int
 	Prompt    []int32
 	NewTokens int
+	More      bool // of its group are on their way here, and no step may start without them
 
 	// A generation instance is told which context instance has the KV cache, and what token that made.
 	From  int

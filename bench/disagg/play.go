@@ -102,32 +102,56 @@ func (p *play) hasRoom() bool {
 	case p.sent == len(p.samples):
 		return false
 	case p.Group > 0:
-		return p.sent%p.Group != 0 || p.open == 0
+		return p.open == 0
 	}
 	return p.Concurrency == 0 || p.open < p.Concurrency
 }
 
 func (p *play) elapsed() time.Duration { return p.fleet.now() - p.start }
 
-func (p *play) orderFor(id int, at time.Duration) order {
-	s, r := p.samples[id], p.records[id]
-	return order{At: p.start + at, ID: id, Prompt: s.prompt, NewTokens: s.newTokens, From: r.context, First: r.first}
-}
-
+// prefill sends the next request, or the next group.
 func (p *play) prefill() {
-	id := p.sent
-	r := &p.records[id]
-	p.sent, p.open, p.prefilling = p.sent+1, p.open+1, p.prefilling+1
-	r.phase, r.context, r.c0 = prefilling, id%len(p.Contexts), p.elapsed()
-	p.fleet.tell(r.context, p.orderFor(id, r.c0))
+	var ids []int
+	for end := min(p.sent+max(p.Group, 1), len(p.samples)); p.sent < end; p.sent++ {
+		r := &p.records[p.sent]
+		r.phase, r.context, r.c0 = prefilling, p.sent%len(p.Contexts), p.elapsed()
+		ids, p.open, p.prefilling = append(ids, p.sent), p.open+1, p.prefilling+1
+	}
+	p.post(ids)
 }
 
-// generate hands a request on, unless its prefill failed.
-func (p *play) generate(id int) {
-	if r := &p.records[id]; r.phase == prefilled {
-		r.phase, r.generation, r.g0 = generating, p.generationFor(id), p.elapsed()
-		p.fleet.tell(len(p.Contexts)+r.generation, p.orderFor(id, r.g0))
+// generate hands on the requests from first up to end, but for those whose prefill failed.
+func (p *play) generate(first, end int) {
+	var ids []int
+	for id := first; id < end; id++ {
+		if r := &p.records[id]; r.phase == prefilled {
+			r.phase, r.generation, r.g0 = generating, p.generationFor(id), p.elapsed()
+			ids = append(ids, id)
+		}
 	}
+	p.post(ids)
+}
+
+// post sends requests so that an instance starts on all of its own together.
+func (p *play) post(ids []int) {
+	last := map[int]int{}
+	for _, id := range ids {
+		last[p.instanceOf(id)] = id
+	}
+	for _, id := range ids {
+		s, r, to := p.samples[id], p.records[id], p.instanceOf(id)
+		p.fleet.tell(to, order{
+			At: p.start + max(r.c0, r.g0), ID: id, Prompt: s.prompt, NewTokens: s.newTokens, More: id != last[to], From: r.context, First: r.first,
+		})
+	}
+}
+
+// instanceOf returns the one that a request was last sent to.
+func (p *play) instanceOf(id int) int {
+	if r := p.records[id]; r.phase >= generating {
+		return len(p.Contexts) + r.generation
+	}
+	return p.records[id].context
 }
 
 func (p *play) take(n news) {
@@ -158,11 +182,9 @@ func (p *play) takeContext(reply reply, at time.Duration) {
 	}
 	switch {
 	case p.Group == 0:
-		p.generate(reply.ID)
-	case p.prefilling == 0 && (p.sent%p.Group == 0 || p.sent == len(p.samples)):
-		for id := reply.ID / p.Group * p.Group; id < p.sent; id++ {
-			p.generate(id)
-		}
+		p.generate(reply.ID, reply.ID+1)
+	case p.prefilling == 0:
+		p.generate(reply.ID/p.Group*p.Group, p.sent)
 	}
 }
 
@@ -200,11 +222,7 @@ func (p *play) failures() error {
 			continue
 		}
 		if failed++; failed == 1 {
-			in := r.context
-			if r.phase == generating {
-				in = len(p.Contexts) + r.generation
-			}
-			first = fmt.Sprintf("sample %d, on %s: %s", id+1, p.fleet.instances[in].Name, r.err)
+			first = fmt.Sprintf("sample %d, on %s: %s", id+1, p.fleet.instances[p.instanceOf(id)].Name, r.err)
 		}
 	}
 	if failed == 0 {

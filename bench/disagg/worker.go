@@ -21,6 +21,7 @@ type worker struct {
 	jobs  map[*scheduler.Seq]*job
 	rows  int // of the prompts of the jobs
 
+	gathering    bool // a group
 	called       bool // to a meeting
 	steps        int
 	compilations int  // at the last meeting
@@ -54,7 +55,7 @@ func (w *worker) work() error {
 			return err
 		}
 		ready := w.port.Ready()
-		if len(w.orders) > 0 { // the next step should have all that have come
+		if len(w.orders) > 0 || w.gathering { // the next step should have all that have come
 			ready = nil
 		}
 		select {
@@ -67,7 +68,7 @@ func (w *worker) work() error {
 			case o.Prompt == nil:
 				w.called = true
 			default:
-				w.queue = append(w.queue, o)
+				w.queue, w.gathering = append(w.queue, o), o.More
 			}
 		case <-ready:
 			if err := w.step(); err != nil {

@@ -168,6 +168,17 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 	u.run(0, "compare r.jsonl --old-run default#1 --new-run default#4").prints("median TTFT", "flags.static_emulated_batch_size")
 }
 
+func TestAGroupIsNeverSplitByItsArrival(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "llama")
+	u.writeWorkload(slices.Repeat([]workSample{{[]int32{3, 4}, 2}}, 20*32))
+	o := u.run(0, disaggregated+twoPairs+"--static_emulated_batch_size 32 --scheduler_policy static_batch "+
+		"--enable_collect_iter_stats --log_iteration_data --log_level info")
+	if steps, whole := strings.Count(o.stdout, "_stat: "), strings.Count(o.stdout, `"sequences":16,`); steps != 20*4 || whole != steps {
+		t.Errorf("20 groups took %d steps on 4 instances, of which %d had half a group", steps, whole)
+	}
+}
+
 func TestBenchDisaggCountsFailuresAndGoesOn(t *testing.T) {
 	t.Parallel()
 	u, samples := newUser(t, "llama"), someSamples()
