@@ -106,6 +106,9 @@ func (in *Instance) DecodeBatches(maxSeqs int) (sizes []int) {
 
 // preparePrefills compiles the step of each prompt by itself and, if all have one length, of each batch.
 func (in *Instance) preparePrefills(e *engine.Engine) error {
+	if in.Generates {
+		return nil
+	}
 	var steps [][]int
 	rows, lens := e.Budget.PrefillRows, in.briefing.PromptLens
 	for _, n := range lens {
@@ -116,8 +119,11 @@ func (in *Instance) preparePrefills(e *engine.Engine) error {
 	for n := 2; len(lens) == 1 && n <= min(rows/lens[0], in.briefing.MostRequests, maxPrepared); n++ {
 		steps = append(steps, slices.Repeat(lens, n))
 	}
-	for _, lengths := range slices.Backward(steps[:min(len(steps), maxPrepared)]) { // the largest first, as it may need more room
-		if !in.Generates && lengths[0] <= e.Budget.Context && e.Holds(lengths...) == nil {
+	steps = steps[:min(len(steps), maxPrepared)]
+	// The largest go first, since an engine that needs more room drops what it has compiled.
+	slices.SortFunc(steps, func(a, b []int) int { return len(b)*b[0] - len(a)*a[0] })
+	for _, lengths := range steps {
+		if lengths[0] <= e.Budget.Context && e.Holds(lengths...) == nil {
 			if err := e.Prepare(lengths...); err != nil {
 				return err
 			}

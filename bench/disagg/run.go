@@ -48,7 +48,8 @@ type Options struct {
 
 	Out      io.Writer // for the report
 	Progress io.Writer
-	Log      io.Writer // for warnings and what instances say; several goroutines write to it
+	Warnings io.Writer
+	Log      io.Writer // for what instances say; several goroutines write to it
 }
 
 // pause lets the instances come to rest before the clock starts.
@@ -95,6 +96,11 @@ func Run(ctx context.Context, o Options) error {
 	s := summarize(p, cut)
 	s.report(out)
 	err = errors.Join(out.Flush(), s.save())
+	for i, n := range p.compiled {
+		if n > 0 {
+			fmt.Fprintf(o.Warnings, "warning: %s compiled %d of its steps in the run, which the times include\n", f.instances[i].Name, n)
+		}
+	}
 	if cut != nil {
 		return errors.Join(fmt.Errorf("%w; the results are partial, with %d of %d requests done", cut, s.succeeded, len(samples)), err)
 	}
@@ -125,7 +131,7 @@ func (o Options) prepare(ctx context.Context, f *fleet, samples []sample) error 
 		return err
 	}
 	if err := warm.failures(); err != nil {
-		fmt.Fprintln(o.Log, "warning: the warm-up is incomplete, since the first sample fails")
+		fmt.Fprintln(o.Warnings, "warning: the warm-up is incomplete, since the first sample fails")
 	}
 	if err := f.meet(ctx); err != nil { // which empties their caches
 		return err
@@ -147,6 +153,9 @@ func (o Options) checkGroups(instances []instanceInfo, samples []sample) error {
 		}
 		i := id % len(pages)
 		in := instances[i]
+		if len(s.prompt) >= in.MaxTokens { // it fails by itself, and keeps nothing
+			continue
+		}
 		if pages[i] += (len(s.prompt) + in.PageSize - 1) / in.PageSize; pages[i] > in.Pages {
 			return fmt.Errorf("the KV cache of %s has %d pages of %d tokens, too few for its share of the group that starts with sample %d; "+
 				"lower --static_emulated_batch_size, or give it a larger cache", in.Name, in.Pages, in.PageSize, id/o.Group*o.Group+1)

@@ -93,7 +93,7 @@ func (w *worker) feed() {
 	most := w.e.Budget.PrefillRows
 	for ; len(w.queue) > 0; w.queue = w.queue[1:] {
 		switch o := w.queue[0]; {
-		case w.Generates || w.chunked || w.rows+len(o.Prompt) <= most:
+		case w.Generates || w.chunked || w.rows+len(o.Prompt) <= most, len(o.Prompt) > w.e.Budget.Context: // where the engine says why not
 			w.add(o)
 		case len(o.Prompt) > most:
 			w.refuse(o, fmt.Errorf("its prompt has %d tokens, and a step at most %d; raise --max_num_tokens_per_instance, or give --enable_chunked_context_per_instance",
@@ -119,6 +119,7 @@ func (w *worker) add(o order) {
 	}
 	w.jobs[j.seq], w.rows, j.seen = j, w.rows+len(o.Prompt), len(j.seq.Tokens)
 	if j.seq.Done { // its first token was its last
+		j.Wait = time.Since(j.sent)
 		w.reply(j)
 	}
 }

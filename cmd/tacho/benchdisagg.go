@@ -64,6 +64,6 @@ func (f *disaggFlags) coordinate(ctx context.Context) error {
 	}
 	o := f.run
 	o.Contexts, o.Generations = all[:len(f.contexts)], all[len(f.contexts):]
-	o.Out, o.Progress, o.Log = os.Stdout, f.log.progress(), os.Stderr
+	o.Out, o.Progress, o.Warnings, o.Log = os.Stdout, f.log.progress(), f.log.warnings(), os.Stderr
 	return disagg.Run(ctx, o)
 }

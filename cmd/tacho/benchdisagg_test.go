@@ -75,8 +75,9 @@ func (u *user) alone(samples []workSample, o engine.Options, stop ...int32) (all
 
 type disaggPhase struct {
 	Instance, Preemptions int
-	Cached                int `json:"cached_tokens"`
-	Bytes                 int `json:"kv_bytes"`
+	Cached                int     `json:"cached_tokens"`
+	Bytes                 int     `json:"kv_bytes"`
+	Wait                  float64 `json:"queueing_ms"`
 }
 
 type disaggRow struct {
@@ -131,6 +132,7 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 	o.prints("p50_inter_token_latency(ms) ", "p99_gen_req_queueing_latency(ms) ", "(Gb/sec) ").says("generation instance 1: device: cpu", "--pad_id is ignored")
 	check("nan in the results", strings.Contains(o.stdout+u.read("r.csv"), "nan"), false)
 	check("bytes moved", row.Requests[1].Generation.Bytes, 30*bytesPerToken)
+	check("a request of one token has waited too", row.Requests[2].Generation.Wait > 0, true)
 	check("context instances", []int{row.Requests[4].Context.Instance, row.Requests[5].Context.Instance}, []int{0, 1})
 	check("compiled by generation instances in the run", row.Compilations[2:], []int{0, 0})
 	check("the larger cache is over twice the other", row.Instances[3].Tokens > 2*row.Instances[2].Tokens, true)
@@ -141,7 +143,8 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 	check("a step past the batch size", strings.Contains(o.stdout, `"sequences":4`), false)
 
 	u.disaggregate(onePair+"--scheduler_policy max_utilization --max_tokens_in_paged_kvcache 56 --max_num_tokens_per_instance 32", want)
-	u.disaggregate(twoPairs+"--static_emulated_batch_size 3 --warm_up 0", want)
+	o, _ = u.disaggregate(twoPairs+"--static_emulated_batch_size 3 --warm_up 0 --sink_token_len 2", want)
+	o.says("context instance 0 compiled 1 of its steps in the run", "--sink_token_len is ignored")
 
 	_, row = u.disaggregate(onePair+"--enable_kv_cache_reuse --concurrency 1", want)
 	check("reused by the first two", []int{row.Requests[0].Context.Cached, row.Requests[1].Context.Cached}, []int{0, 12})
@@ -155,8 +158,9 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 		cut[i].Prompt = cut[i].Prompt[:13]
 	}
 	eos := want[0][3]
-	_, row = u.disaggregate(onePair+"--streaming --max_num_samples 4 --max_prompt_len 13 --warm_up 0 --eos_id "+fmt.Sprint(eos), u.alone(cut, engine.Options{}, eos))
+	o, row = u.disaggregate(onePair+"--streaming --max_num_samples 4 --max_prompt_len 13 --warm_up 0 --eos_id "+fmt.Sprint(eos), u.alone(cut, engine.Options{}, eos))
 	check("compiled for prompts of one length", row.Compilations, []int{0, 0})
+	check("a warning of that", strings.Contains(o.stderr, "compiled"), false)
 
 	must(t, os.CopyFS(u.path("two"), os.DirFS(u.path("m"))))
 	u.write("two/config.json", strings.Replace(u.read("m/config.json"), "{", `{"mapping": {"world_size": 2, "tp_size": 2},`, 1))
@@ -187,16 +191,24 @@ func TestBenchDisaggCountsFailuresAndGoesOn(t *testing.T) {
 	u.run(1, disaggregated+onePair+"--max_num_tokens_per_instance 29 --max_tokens_in_paged_kvcache 64").
 		prints("num_samples 4\n[BENCHMARK] num_context_error_samples 2\n[BENCHMARK] num_gen_error_samples 1\n").
 		says("3 of 7 requests failed; the first was sample 2, on context instance 0: its prompt has 30 tokens")
+
+	// No larger step and no smaller group would help this one.
+	u.writeWorkload([]workSample{{make([]int32, 5000), 2}, samples[0]})
+	o := u.run(1, disaggregated+onePair+"--static_emulated_batch_size 2 --max_tokens_in_paged_kvcache 64 --log_level error").
+		prints("num_samples 1\n").says("sample 1, on context instance 0: 5000 prompt tokens", "the context has 4096")
+	if strings.Contains(o.stderr, "warning") {
+		t.Errorf("--log_level error lets warnings through:\n%s", o.stderr)
+	}
 }
 
 func TestBenchDisaggNamesAnInstanceThatCannotStart(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "llama")
 	u.writeWorkload(someSamples())
-	must(t, os.CopyFS(u.path("other"), os.DirFS("../../testdata/models/qwen3")))
-	const mixed = disaggregated + "--context_engine_dirs m --generation_engine_dirs m,other"
+	must(t, os.CopyFS(u.path("qwen,3"), os.DirFS("../../testdata/models/qwen3")))
+	const mixed = disaggregated + "--context_engine_dirs m --generation_engine_dirs m --generation_engine_dirs qwen,3"
 	u.run(1, mixed).says("it cannot work with", "generation instance 1")
-	must(t, os.Remove(u.path("other/model.safetensors")))
+	must(t, os.Remove(u.path("qwen,3/model.safetensors")))
 	u.run(1, mixed).says("tacho: generation instance 1: ", "safetensors")
 	u.run(1, disaggregated+onePair+"--static_emulated_batch_size 4 --max_tokens_in_paged_kvcache 64").says("context instance 0 has 16 pages", "sample 1;")
 	if exists(u.path("r.jsonl")) {

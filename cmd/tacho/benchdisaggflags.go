@@ -1,13 +1,8 @@
 package main
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -67,8 +62,8 @@ func addDisaggFlags(flags *pflag.FlagSet) *disaggFlags {
 }
 
 func (f *disaggFlags) addInstances() {
-	f.flags.Var(commas(&f.contexts, "path", modelName), "context_engine_dirs", "the model of each context (prefill) instance: a folder, or a hub id")
-	f.flags.Var(commas(&f.generations, "path", modelName), "generation_engine_dirs", "the model of each generation (decode) instance")
+	f.flags.Var(modelNames(&f.contexts), "context_engine_dirs", "the model of each context (prefill) instance: a folder, or a hub id")
+	f.flags.Var(modelNames(&f.generations), "generation_engine_dirs", "the model of each generation (decode) instance")
 	annotate(f.flags.VarPF(commas(&f.tpSizes, "int", intIn(1, maxRanks)), "tp_size", "", "ranks of each instance (default: the mapping of its config.json, else 1)"),
 		aliasesKey, "tp", "tensor-parallel-size")
 	f.flags.Var(value[[][]int]{&f.deviceIDs, "json", deviceLists}, "device_ids_for_instances", "the GPUs of each instance, such as [[0],[1,2]] (default: in order)")
@@ -149,54 +144,4 @@ func (f *disaggFlags) addForeign() {
 			}
 		}
 	}
-}
-
-// commas is a list whose values have commas between them. Given again, it grows.
-func commas[T any](to *[]T, kind string, parse func(string) (T, error)) value[[]T] {
-	return value[[]T]{to, kind + ",...", func(text string) ([]T, error) {
-		all := *to
-		for word := range strings.SplitSeq(text, ",") {
-			v, err := parse(strings.TrimSpace(word))
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, v)
-		}
-		return all, nil
-	}}
-}
-
-// switches are a list that is true if it is bare.
-type switches struct{ value[[]bool] }
-
-func (switches) allowsNone() bool { return true }
-
-func (s switches) Set(text string) error { return s.value.Set(cmp.Or(text, "true")) }
-
-func truth(text string) (bool, error) {
-	v, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, errors.New("it must be true or false")
-	}
-	return v, nil
-}
-
-func modelName(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("a name in it is empty")
-	}
-	return path(nil).parse(text)
-}
-
-func deviceLists(text string) ([][]int, error) {
-	var lists [][]int
-	if json.Unmarshal([]byte(text), &lists) != nil || len(lists) == 0 || strings.Contains(text, "null") {
-		return nil, errors.New("it must have a list of GPUs for each instance, such as [[0],[1,2]]")
-	}
-	for _, ids := range lists {
-		if sorted := slices.Compact(slices.Sorted(slices.Values(ids))); len(ids) == 0 || sorted[0] < 0 || len(sorted) < len(ids) {
-			return nil, fmt.Errorf("an instance has the GPUs %v, but needs at least one, each from 0 up and none twice", ids)
-		}
-	}
-	return lists, nil
 }

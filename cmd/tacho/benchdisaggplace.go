@@ -76,6 +76,9 @@ func (f *disaggFlags) vet(ctx context.Context, s seat) error {
 	if _, err := engine.Plan(m.Config, kernels.Info{Ranks: s.Ranks}, m.options); err != nil {
 		return usagef("%s: %w", own.model, err)
 	}
+	if m.options.Windows == nil && !slices.ContainsFunc(m.Config.Layers, func(l kernels.Attention) bool { return l.Window > 0 }) {
+		own.ignore("the model attends to all positions; give --max_attention_window", "sink_token_len")
+	}
 	return nil
 }
 

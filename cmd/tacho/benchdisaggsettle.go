@@ -104,7 +104,7 @@ func (f *disaggFlags) checkLengths() error {
 func (f *disaggFlags) settings() map[string]string {
 	all := map[string]string{}
 	f.flags.Visit(func(flag *pflag.Flag) {
-		skipped := []string{"output_csv", "output_json", "tag", "log_level", "request_rate", "concurrency", "random_seed"}
+		skipped := []string{"output_csv", "output_json", "tag", "log_level", "request_rate", "concurrency", "random_seed", "device_ids_for_instances"}
 		if !flag.Hidden && !slices.Contains(skipped, flag.Name) {
 			all[strings.ReplaceAll(flag.Name, "-", "_")] = flag.Value.String()
 		}
