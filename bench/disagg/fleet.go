@@ -16,8 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// exitGrace is how long instances get to unload after a whole run.
-const exitGrace = 30 * time.Second
+const (
+	exitGrace = 30 * time.Second // for instances to unload after a whole run
+	echoDelay = 5 * time.Second  // for the cause of an echo to be heard first
+)
 
 // A fleet is the running instances, those of context first.
 type fleet struct {
@@ -125,6 +127,12 @@ func (f *fleet) listen(ctx context.Context, i int, name string, socket io.Reader
 			n.fault = fmt.Errorf("%s ended (%w)", name, <-ended)
 		} else if n.Fault != "" {
 			n.fault = fmt.Errorf("%s: %s", name, n.Fault)
+		}
+		if n.Echo {
+			select {
+			case <-time.After(echoDelay):
+			case <-ctx.Done():
+			}
 		}
 		select {
 		case f.news <- n:

@@ -65,7 +65,7 @@ func Attend(run func(*Instance) error) error {
 	if err = in.awaitCall(); err == nil {
 		err = run(in)
 	}
-	if err != nil && in.notes.Encode(note{Fault: err.Error()}) != nil {
+	if err != nil && in.notes.Encode(note{Fault: err.Error(), Echo: errors.Is(err, errBroken)}) != nil {
 		return err
 	}
 	return nil

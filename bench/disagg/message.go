@@ -46,6 +46,7 @@ type note struct {
 	Compiled  int           // programs, since the last meeting
 	Present   *instanceInfo // it has done all that comes before the meeting
 	Fault     string
+	Echo      bool // the Fault may only follow from the end of another instance
 }
 
 // A reply has the tokens that a request gained. A generation instance's first starts with the context's token.

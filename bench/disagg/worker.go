@@ -1,6 +1,7 @@
 package disagg
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -8,6 +9,9 @@ import (
 	"tacho/engine/transfer"
 	"tacho/scheduler"
 )
+
+// errBroken ends the run, since a context instance would keep for ever the prefills that cannot be fetched.
+var errBroken = errors.New("it has lost its link")
 
 // A worker is an Instance whose engine runs.
 type worker struct {
@@ -157,10 +161,12 @@ func (w *worker) step() error {
 	}
 	for _, t := range transfers {
 		switch j := w.jobs[t.Seq]; {
-		case j == nil || !w.Generates: // the receiver speaks for both ends
+		case !w.Generates: // the receiver speaks for both ends
+		case t.Err != nil && j != nil:
+			return fmt.Errorf("%w to %s: %w", errBroken, w.briefing.Peers[j.From], t.Err)
 		case t.Err != nil:
-			w.fail(j, fmt.Errorf("its KV cache did not come from %s: %w", w.briefing.Peers[j.From], t.Err))
-		default:
+			return fmt.Errorf("%w: %w", errBroken, t.Err)
+		case j != nil:
 			j.admitted, j.Wait, j.Transfer, j.Bytes = true, t.Admitted.Sub(j.sent), t.Duration, t.Bytes
 		}
 	}
