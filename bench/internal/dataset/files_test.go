@@ -96,6 +96,7 @@ func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"array":           array,
+		"CR":              strings.Join(records, "\r"),
 		"joined":          "\uFEFF" + strings.Join(records, "\r\n\uFEFF"),
 		"BOM":             "\uFEFF" + array,
 		"blank and CRLF":  "\r\n" + strings.ReplaceAll(lines, "\n", "\r\n \r\n") + "\r\n",

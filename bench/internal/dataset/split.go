@@ -13,7 +13,7 @@ import (
 const (
 	maxFileSize   = 64 << 30
 	maxRecordSize = 128 << 20
-	jsonSpace     = " \t\r\n\ufeff" // files that were joined by cat keep their byte-order marks
+	jsonSpace     = " \t\n\ufeff" // files that were joined by cat keep their byte-order marks
 )
 
 // A rawRecord is the text of one record, which may or may not be JSON.

@@ -11,11 +11,11 @@ import (
 	"tacho/internal/modelfile"
 )
 
-// NewReader returns the text of a file of JSON, however it was saved. The
-// reader fails past a limit in bytes. What is plainly no such file is refused
-// at once, with an error that says what it is.
+// NewReader returns the text of a file of JSON, however it was saved, with LF
+// ending each line. The reader fails past a limit in bytes. What is plainly no
+// such file is refused at once, with an error that says what it is.
 func NewReader(file io.Reader, limit int64) (*bufio.Reader, error) {
-	r := bufio.NewReaderSize(&limited{r: textfile.NewReader(file), limit: limit}, 64<<10)
+	r := bufio.NewReaderSize(&text{r: textfile.NewReader(file), limit: limit}, 64<<10)
 	start, err := r.Peek(r.Size())
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
@@ -41,16 +41,28 @@ func mistakenFor(start []byte) error {
 	return nil
 }
 
-// limited is [io.LimitedReader], but tells the limit from the end.
-type limited struct {
+// A text is a stream that has a limit, and whose line ends are mended in passing.
+type text struct {
 	r           io.Reader
 	read, limit int64
+	afterCR     bool
 }
 
-func (l *limited) Read(p []byte) (int, error) {
-	n, err := l.r.Read(p)
-	if l.read += int64(n); l.read > l.limit {
-		return 0, fmt.Errorf("it is larger than the limit of %d GiB", l.limit>>30)
+// Read makes LF of a CR, and a space of the LF that follows one. JSON has them only between its values.
+func (t *text) Read(p []byte) (int, error) {
+	n, err := t.r.Read(p)
+	if t.read += int64(n); t.read > t.limit {
+		return 0, fmt.Errorf("it is larger than the limit of %d GiB", t.limit>>30)
+	}
+	for rest := p[:n]; len(rest) > 0; {
+		if t.afterCR && rest[0] == '\n' {
+			rest[0] = ' '
+		}
+		i := bytes.IndexByte(rest, '\r')
+		if t.afterCR = i >= 0; i < 0 {
+			break
+		}
+		rest[i], rest = '\n', rest[i+1:]
 	}
 	return n, err
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"tacho/bench/internal/benchtest"
 	"tacho/bench/internal/jsonl"
@@ -35,4 +36,15 @@ func TestTheLimitIsNoEnd(t *testing.T) {
 	}
 	_, err := read(len(text) - 1)
 	benchtest.Refused(t, err, "larger than the limit")
+}
+
+func TestLinesEndAlikeInAnyPieces(t *testing.T) {
+	const saved, want = "a\r\nb\r\rc\n\r\nd\r", "a\n b\n\nc\n\n d\n"
+	for _, file := range []io.Reader{strings.NewReader(saved), iotest.OneByteReader(strings.NewReader(saved))} {
+		r, err := jsonl.NewReader(file, 1<<30)
+		benchtest.Must(t, err)
+		if got, err := io.ReadAll(r); string(got) != want {
+			t.Errorf("got %q, %v", got, err)
+		}
+	}
 }

@@ -21,8 +21,8 @@ func (r *row) readDisagg() {
 		}
 	}
 
-	r.Failed = optional(r, "num_context_error_samples", isCount) + optional(r, "num_gen_error_samples", isCount)
-	r.Requests = Requests{Completed: optional(r, "num_samples", isCount), PerS: optional(r, "seq_throughput", isAmount)}
+	r.Failed = r.count("num_context_error_samples") + r.count("num_gen_error_samples")
+	r.Requests = Requests{Completed: r.count("num_samples"), PerS: optional(r, "seq_throughput", isAmount)}
 	r.settings.set("requests", strconv.Itoa(r.Requests.Completed+r.Failed))
 	if rate := optional(r, "token_throughput", isAmount); isTime(1 / rate) {
 		r.Timings[Throughput] = once(1/rate, 1)

@@ -6,11 +6,11 @@
 package results
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -47,6 +47,8 @@ type reader struct {
 	others int // rows of unknown tools
 	faults int
 	named  []string // the first of the faults
+
+	reformatted bool // the file starts as an array or an indented object does
 }
 
 // Read reads the file at path.
@@ -62,6 +64,9 @@ func Read(path string) (*File, error) {
 	notes := r.notes()
 	if len(r.rows) == 0 {
 		why := cmp.Or(append(notes, "it is empty")...)
+		if r.reformatted {
+			why = "it is an array or indented, but each row needs one line, as `jq -c` writes them"
+		}
 		return nil, fmt.Errorf("%s has %w (%s); name %s", f.Path, ErrNoRows, why, Wanted)
 	}
 	for _, note := range notes {
@@ -84,20 +89,21 @@ func (r *reader) readFile(path string) error {
 	if err != nil {
 		return err
 	}
-	scanner, line, filled := bufio.NewScanner(text), 0, 0
-	scanner.Buffer(nil, maxFileSize+1<<20) // the details of a long run make one line
-	scanner.Split(new(lineEnds).split)
-	for scanner.Scan() && scanner.Err() == nil {
-		line++
+	for number, filled := 1, 0; err == nil; number++ {
+		var line []byte
+		if line, err = text.ReadBytes('\n'); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
 		// Files that were joined by cat keep their byte-order marks.
-		if text := bytes.Trim(scanner.Bytes(), " \t\ufeff"); len(text) > 0 {
+		if line = bytes.Trim(line, " \t\n\ufeff"); len(line) > 0 {
 			if filled++; filled > maxLines {
 				return fmt.Errorf("it has more lines than the limit of %d", maxLines)
 			}
-			r.readLine(text, line)
+			r.reformatted = r.reformatted || filled == 1 && (line[0] == '[' || string(line) == "{")
+			r.readLine(line, number)
 		}
 	}
-	return scanner.Err()
+	return nil
 }
 
 func (r *reader) readLine(text []byte, line int) {

@@ -1,19 +1,18 @@
 package results
 
 import (
-	"bufio"
 	"fmt"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"tacho/bench/internal/benchtest"
 )
 
 func TestFilesPastTheLimits(t *testing.T) {
 	for path, want := range map[string]string{
-		"/dev/zero": "zero bytes",
-		t.TempDir(): "is a directory",
+		"/dev/zero":                     "zero bytes",
+		benchtest.File(t, "[\n  {}\n]"): "jq -c",
+		t.TempDir():                     "is a directory",
 		benchtest.File(t, strings.Repeat("y\n", maxLines+1)): "more lines than the limit of 131072",
 		benchtest.File(t, strings.Repeat(`{"a":`, 20_000)):   "line 1 is left out",
 	} {
@@ -26,14 +25,4 @@ func TestFilesPastTheLimits(t *testing.T) {
 	}
 	_, err := gather("f", rows)
 	benchtest.Refused(t, err, "more runs than the limit of 16384")
-}
-
-func TestLinesEndAlikeInAnyPieces(t *testing.T) {
-	scanner := bufio.NewScanner(iotest.OneByteReader(strings.NewReader("a\r\nb\r\rc\n\r\nd\r")))
-	scanner.Split(new(lineEnds).split)
-	var lines []string
-	for scanner.Scan() {
-		lines = append(lines, scanner.Text())
-	}
-	same(t, lines, []string{"a", "b", "", "c", "", "d"})
 }

@@ -6,27 +6,6 @@ import (
 	"slices"
 )
 
-// lineEnds finds the lines of a stream, which end in LF, CRLF or CR.
-type lineEnds struct {
-	searched int // bytes of the next line that hold no end, so that a long one is searched once
-}
-
-func (l *lineEnds) split(data []byte, atEOF bool) (advance int, line []byte, _ error) {
-	end := len(data)
-	if i := bytes.IndexAny(data[l.searched:], "\r\n"); i >= 0 {
-		end = l.searched + i
-	}
-	rest := data[end:]
-	if len(data) == 0 || !atEOF && (len(rest) == 0 || string(rest) == "\r") {
-		l.searched = end
-		return 0, nil, nil
-	}
-	if l.searched = 0; bytes.HasPrefix(rest, []byte("\r\n")) {
-		return end + 2, data[:end], nil
-	}
-	return min(end+1, len(data)), data[:end], nil
-}
-
 // An object is a line of JSON whose values are yet to be read.
 type object map[string]json.RawMessage
 

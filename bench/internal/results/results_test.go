@@ -160,3 +160,9 @@ func TestFilesHoweverSaved(t *testing.T) {
 func TestPrintable(t *testing.T) {
 	same(t, Printable("a\x1b[2J\n\u202e\uffff\xff é漢"), `a\x1b[2J\n\u202e\uffff`+"\ufffd é漢")
 }
+
+func TestCountsMayHaveAPoint(t *testing.T) {
+	f := read(t, `{"request_throughput": 1, "output_throughput": 2, "completed": 10.0, "max_concurrency": 4.0}`)
+	same(t, f.Notes, []string(nil))
+	same(t, []int{f.Runs[0].Cases[0].Requests.Completed, f.Runs[0].Cases[0].Cap}, []int{10, 4})
+}

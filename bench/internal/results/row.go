@@ -102,7 +102,7 @@ func (r *row) readSizes() error {
 	sizes := []*int{&r.Batch, &r.Input, &r.Output}
 	for i, key := range []string{"batch_size", "input_len", "output_len"} {
 		var n float64
-		if json.Unmarshal(r.object[key], &n) != nil || n < 1 || n > math.MaxInt32 || n != math.Trunc(n) {
+		if json.Unmarshal(r.object[key], &n) != nil || n < 1 || !isCount(n) {
 			return fmt.Errorf("its %s is not a whole number above 0", key)
 		}
 		*sizes[i] = int(n)
@@ -138,7 +138,10 @@ func optional[T any](r *row, key string, valid func(T) bool) (v T) {
 func isTime(v float64) bool   { return v > 1e-12 && v < 1e12 }
 func isAmount(v float64) bool { return v == 0 || v > 1e-30 && v < 1e30 }
 
-func isCount(n int) bool { return n >= 0 && n <= math.MaxInt32 }
+// isCount takes 20.0 for 20, since a table with gaps exports it so.
+func isCount(n float64) bool { return n >= 0 && n <= math.MaxInt32 && n == math.Trunc(n) }
+
+func (r *row) count(key string) int { return int(optional(r, key, isCount)) }
 
 func all[T any](valid func(T) bool) func([]T) bool {
 	return func(values []T) bool { return !slices.ContainsFunc(values, func(v T) bool { return !valid(v) }) }

@@ -15,7 +15,7 @@ func (r *row) readServerBatch() error {
 	if err := r.readSizes(); err != nil {
 		return err
 	}
-	r.Failed = optional(r, "failed", isCount)
+	r.Failed = r.count("failed")
 	batch := float64(r.Batch)
 	first := r.timing("last_ttft", nil, batch*float64(r.Input))
 	total := r.timing("latency", nil, batch*float64(r.Input+r.Output))

@@ -72,7 +72,7 @@ func (r *row) readServing() error {
 
 func (r *row) readRequests() {
 	r.Requests = Requests{
-		Completed: optional(r, "completed", isCount),
+		Completed: r.count("completed"),
 		PerS:      optional(r, "request_throughput", isAmount), Concurrency: optional(r, "concurrency", isAmount),
 	}
 	if rate := optional(r, "output_throughput", isAmount); isTime(1 / rate) {
@@ -88,7 +88,7 @@ func (r *row) readRequests() {
 // countRequests prefers the row's own count of failures, which SGLang's rows lack, to that of its details.
 func (r *row) countRequests() {
 	if r.object["failed"] != nil {
-		r.Failed = optional(r, "failed", isCount)
+		r.Failed = r.count("failed")
 	}
 	if r.object["completed"] != nil {
 		r.settings.set("requests", fmt.Sprint(r.Requests.Completed+r.Failed))
@@ -100,10 +100,10 @@ func (r *row) countRequests() {
 
 func (r *row) readLoad() (err error) {
 	r.Dataset = notInName.ReplaceAllString(cmp.Or(scalar(r.object["dataset_name"]), "unknown"), "?")
-	r.Cap = optional(r, "max_concurrency", isCount)
+	r.Cap = r.count("max_concurrency")
 	// The lengths are saved whatever the dataset.
 	if strings.HasPrefix(r.Dataset, "random") || r.Dataset == "image" {
-		r.Input, r.Output = optional(r, "random_input_len", isCount), optional(r, "random_output_len", isCount)
+		r.Input, r.Output = r.count("random_input_len"), r.count("random_output_len")
 		r.settings.set("random_range_ratio", scalar(r.object["random_range_ratio"]))
 	}
 	switch rate := scalar(r.object["request_rate"]); rate {
@@ -167,7 +167,7 @@ func (r *row) readDetails() {
 		add(TTFT, ttfts[i])
 		add(ITL, itls[i]...)
 		if n > 1 {
-			add(TPOT, rest/float64(n-1))
+			add(TPOT, rest/(n-1))
 		}
 	}
 }
