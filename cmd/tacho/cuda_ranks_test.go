@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"net"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,12 +30,10 @@ func TestCUDAServesOnTwoRanks(t *testing.T) {
 
 // onTwoNodes starts a command line as two nodes, each in a folder of its own. The second may have more flags.
 func onTwoNodes(t *testing.T, line, second string) (nodes [2]*daemon) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
+	free := freeAddress(t)
 	for i, more := range [...]string{"", second} {
 		u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=2", "SGLANG_TORCH_PROFILER_DIR=traces")
-		nodes[i] = u.background(fmt.Sprintf("%s --skip-self-check --nnodes 2 --node-rank %d --dist-init-addr %v %s", line, i, free.Addr(), more))
+		nodes[i] = u.background(fmt.Sprintf("%s --skip-self-check --nnodes 2 --node-rank %d --dist-init-addr %v %s", line, i, free, more))
 	}
 	return nodes
 }

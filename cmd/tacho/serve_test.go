@@ -26,8 +26,8 @@ type daemon struct {
 	url, key       string
 }
 
-func (u *user) background(line string) *daemon {
-	d := &daemon{user: u, cmd: u.command(line)}
+func (u *user) background(line string, more ...string) *daemon {
+	d := &daemon{user: u, cmd: u.command(line, more...)}
 	stdout, err := d.cmd.StdoutPipe()
 	must(u.T, err)
 	stderr, err := d.cmd.StderrPipe()
@@ -67,9 +67,22 @@ func (d *daemon) signal(s os.Signal) { must(d.T, d.cmd.Process.Signal(s)) }
 
 func (u *user) serve(flags string) *daemon {
 	u.Helper()
-	d := u.background("serve --port 0 --threads 1 --skip-self-check --max-total-tokens 8192 " + flags)
+	return u.background("serve --port 0 --threads 1 --skip-self-check --max-total-tokens 8192 " + flags).serving()
+}
+
+// serving waits until a server takes requests.
+func (d *daemon) serving() *daemon {
+	d.Helper()
 	_, d.url, _ = strings.Cut(d.until(d.stdout, "Serving "), " at ")
 	return d
+}
+
+// freeAddress returns one on the loopback that nothing listens on.
+func freeAddress(t *testing.T) string {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, l.Close())
+	return l.Addr().String()
 }
 
 // open sends a body, or else a GET.
