@@ -143,29 +143,3 @@ func (s *service) biases(given map[string]float64) (map[int32]float64, error) {
 	}
 	return byID, nil
 }
-
-// wishes are the fields of all routes that ask for what tacho lacks.
-type wishes struct {
-	LoRA          wish `json:"lora_path"`
-	Images        wish `json:"image_data"`
-	Audio         wish `json:"audio_data"`
-	Video         wish `json:"video_data"`
-	Embeddings    wish `json:"input_embeds"`
-	RoutedExperts wish `json:"return_routed_experts"`
-	HiddenStates  wish `json:"return_hidden_states"`
-	Processor     wish `json:"custom_logit_processor"`
-	Session       wish `json:"session_params"`
-}
-
-func (w wishes) check() error {
-	return cmp.Or(
-		lacks("LoRA adapters", map[string]wish{"lora_path": w.LoRA}),
-		lacks("input of images, audio, video or embeddings", map[string]wish{
-			"image_data": w.Images, "audio_data": w.Audio, "video_data": w.Video, "input_embeds": w.Embeddings,
-		}),
-		lacks("routed experts in its replies", map[string]wish{"return_routed_experts": w.RoutedExperts}),
-		lacks("hidden states in its replies", map[string]wish{"return_hidden_states": w.HiddenStates}),
-		lacks("custom logit processors", map[string]wish{"custom_logit_processor": w.Processor}),
-		lacks("sessions", map[string]wish{"session_params": w.Session}),
-	)
-}

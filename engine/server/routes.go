@@ -87,31 +87,3 @@ func (s *Server) authorized(r *http.Request) bool {
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.o.APIKey))
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
 }
-
-// An impatient writer gives up on a client that has stopped reading, however long the reply may take to make.
-type impatient struct {
-	http.ResponseWriter
-	control *http.ResponseController
-}
-
-func (w impatient) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w impatient) WriteHeader(status int) {
-	w.renew()
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w impatient) Write(data []byte) (written int, err error) {
-	for piece := range slices.Chunk(data, writeSize) {
-		w.renew()
-		n, err := w.ResponseWriter.Write(piece)
-		if written += n; err != nil {
-			return written, err
-		}
-	}
-	return written, nil
-}
-
-func (w impatient) renew() {
-	_ = w.control.SetWriteDeadline(time.Now().Add(writeTimeout)) // if this fails, so does the write
-}

@@ -7,16 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"net/http"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 )
-
-type object = map[string]any
 
 var errTooLarge = failf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d MiB; send the prompts in several requests", maxBody>>20)
 
@@ -136,61 +132,10 @@ func (s some[T]) covers(name string, n int) error {
 	return nil
 }
 
-// A wish is a field that asks for what tacho lacks. It is true unless its value asks for nothing.
-type wish bool
-
-func (w *wish) UnmarshalJSON(data []byte) error {
-	var v any
-	err := json.Unmarshal(data, &v)
-	*w = wish(!isNothing(v))
-	return err
-}
-
-func isNothing(v any) bool {
-	if list, ok := v.([]any); ok {
-		return !slices.ContainsFunc(list, func(item any) bool { return !isNothing(item) })
-	}
-	return v == nil || v == false || v == ""
-}
-
-// lacks refuses the first field, of those that ask for a feature, that was given.
-func lacks(feature string, fields map[string]wish) error {
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if fields[name] {
-			return fmt.Errorf("%s is not supported: tacho has no %s; drop it", name, feature)
-		}
-	}
-	return nil
-}
-
 // or returns what p points to, or the fallback for null.
 func or[T any](p *T, fallback T) T {
 	if p == nil {
 		return fallback
 	}
 	return *p
-}
-
-// appendJSON takes values that always encode.
-func appendJSON(b []byte, v any) []byte {
-	text, err := json.Marshal(v)
-	if err != nil {
-		panic(err)
-	}
-	return append(b, text...)
-}
-
-func writeJSON(w http.ResponseWriter, status int, v any) {
-	write(w, status, "application/json", appendJSON(nil, v))
-}
-
-func writeText(w http.ResponseWriter, status int, text string) {
-	write(w, status, "text/plain; charset=utf-8", []byte(text))
-}
-
-func write(w http.ResponseWriter, status int, contentType string, body []byte) {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // a client that has left cannot be told
 }
