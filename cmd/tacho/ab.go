@@ -39,9 +39,9 @@ func abCommand() *cobra.Command {
 	addCaseFlags(flags, &f.sweep)
 	usual(flags)
 	addSyntheticKV(flags, &f.sweep)
-	flags.Var(atLeast(&f.sweep.Repeat, bench.MinRounds), "rounds", "runs of each case on each side")
+	flags.Var(between(&f.sweep.Repeat, bench.MinRounds, maxRepeats), "rounds", "runs of each case on each side")
 	flags.BoolVar(&f.watch, "watch", false, "keep the model loaded, and run again whenever a kernel file is saved")
-	flags.Var(number(&f.tolerance, "above 0", func(t float64) bool { return t > 0 }), "tolerance", "for B's logits against A's, as for check")
+	flags.Var(positive(&f.tolerance), "tolerance", "for B's logits against A's, as for check")
 	f.engineFlags = addEngineFlags(flags)
 	return cmd
 }
@@ -61,12 +61,16 @@ func (f *abFlags) run(ctx context.Context) error {
 		return err
 	}
 	s := &f.sweep
-	if s.Setup.Seed = uint64(f.seed); s.Check(m.context()) != nil {
-		return s.Check(m.context())
+	if err := checkSweep(s.BatchSizes, s.InputLens, s.OutputLens); err != nil {
+		return err
+	}
+	s.Setup.Seed = uint64(f.seed)
+	if err := s.Check(m.context()); err != nil {
+		return err
 	}
 	f.ignore("random prompts need no tokenizer", "tokenizer-path")
 	// No more KV than is needed, since a side with another layout takes as much again.
-	m.batchOf(slices.Max(s.BatchSizes))
+	m.allowBatch(slices.Max(s.BatchSizes))
 	m.options.MaxTokens = cmp.Or(m.options.MaxTokens, slices.Max(s.BatchSizes)*(slices.Max(s.InputLens)+slices.Max(s.OutputLens)))
 	// The files are loaded below, where --watch can outlive their errors.
 	common := f.kernelFiles

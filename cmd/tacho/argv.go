@@ -12,17 +12,17 @@ import (
 // Annotations of flags.
 const (
 	aliasesKey = "aliases"
-	rankKey    = "rank"
+	tierKey    = "tier"
 	wholeKey   = "whole" // no prefix selects it
 )
 
-// When a prefix fits several flags, those of the first rank count. So no flag
+// When a prefix fits several flags, those of the first tier count. So no flag
 // of ours, and no rare one of SGLang's, makes --batch or --tp ambiguous.
 const (
-	rankUsual = "0" // the usual flags of SGLang
-	rankOurs  = "1"
-	rankRare  = "2"
-	rankLast  = "3" // ours that would take a prefix from another flag
+	tierUsual = "0" // the usual flags of SGLang
+	tierOurs  = "1"
+	tierRare  = "2"
+	tierLast  = "3" // ours that would take a prefix from another flag
 )
 
 func annotate(f *pflag.Flag, key string, values ...string) {
@@ -32,27 +32,27 @@ func annotate(f *pflag.Flag, key string, values ...string) {
 	f.Annotations[key] = values
 }
 
-// usual gives the first rank to each flag that has none yet.
+// usual gives the first tier to each flag that has none yet.
 func usual(flags *pflag.FlagSet) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		if f.Annotations[rankKey] == nil {
-			annotate(f, rankKey, rankUsual)
+		if f.Annotations[tierKey] == nil {
+			annotate(f, tierKey, tierUsual)
 		}
 	})
 }
 
-// last gives the named flags the last rank.
+// last gives the named flags the last tier.
 func last(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
-		annotate(flags.Lookup(name), rankKey, rankLast)
+		annotate(flags.Lookup(name), tierKey, tierLast)
 	}
 }
 
-func rankOf(f *pflag.Flag) string {
-	if rank := f.Annotations[rankKey]; rank != nil {
-		return rank[0]
+func tierOf(f *pflag.Flag) string {
+	if tier := f.Annotations[tierKey]; tier != nil {
+		return tier[0]
 	}
-	return rankOurs
+	return tierOurs
 }
 
 // A listValue takes all the words up to the next flag, joined by spaces.
@@ -135,10 +135,10 @@ func resolve(flags *pflag.FlagSet, name string) (*pflag.Flag, error) {
 	if len(matches) == 0 {
 		return nil, fmt.Errorf("unknown flag --%s", name)
 	}
-	first := slices.MinFunc(matches, func(a, b *pflag.Flag) int { return strings.Compare(rankOf(a), rankOf(b)) })
+	first := slices.MinFunc(matches, func(a, b *pflag.Flag) int { return strings.Compare(tierOf(a), tierOf(b)) })
 	var rivals []string
 	for _, f := range matches {
-		if rankOf(f) == rankOf(first) {
+		if tierOf(f) == tierOf(first) {
 			rivals = append(rivals, "--"+f.Name)
 		}
 	}

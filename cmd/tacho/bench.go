@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -51,7 +49,7 @@ func benchCommand() *cobra.Command {
 	usual(flags)
 	f.profile.addMerge(flags)
 	addSyntheticKV(flags, s)
-	flags.Var(atLeast(&s.Repeat, 1), "repeat", "samples of each case")
+	flags.Var(upTo(&s.Repeat, maxRepeats), "repeat", "samples of each case")
 	f.verdict.addReference(flags, "with --correctness-test, the reference file to check against")
 	f.engineFlags = addEngineFlags(flags)
 	f.ranks.spansNodes = true
@@ -59,21 +57,14 @@ func benchCommand() *cobra.Command {
 }
 
 func addCaseFlags(flags *pflag.FlagSet, s *bench.Sweep) {
-	flags.Var(sizes(&s.BatchSizes, 1<<20), "batch-size", "sequences in a batch")
-	flags.Var(sizes(&s.InputLens, 1<<30), "input-len", "prompt tokens in each sequence")
-	flags.Var(sizes(&s.OutputLens, 1<<30), "output-len", "generated tokens, counting the one from prefill")
+	flags.Var(sizes(&s.BatchSizes, maxBatchSize), "batch-size", "sequences in a batch")
+	flags.Var(sizes(&s.InputLens, maxLength), "input-len", "prompt tokens in each sequence")
+	flags.Var(sizes(&s.OutputLens, maxLength), "output-len", "generated tokens, counting the one from prefill")
 }
 
 func addSyntheticKV(flags *pflag.FlagSet, s *bench.Sweep) {
 	flags.BoolVar(&s.SyntheticKV, "synthetic-kv", false, "skip the prefill, and time decode over --input-len tokens of made-up KV")
 	last(flags, "synthetic-kv")
-}
-
-// interruptible returns a context that the first interrupt ends. A second ends the process.
-func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
 }
 
 func (f *benchFlags) run(ctx context.Context) (err error) {
@@ -124,7 +115,10 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 // prepare completes the sweep, and finds its faults before the model is loaded.
 func (f *benchFlags) prepare(ctx context.Context, m model, prompts []string) (err error) {
 	s, largest := &f.sweep, slices.Max(f.sweep.BatchSizes)
-	m.batchOf(largest)
+	if err := checkSweep(s.BatchSizes, s.InputLens, s.OutputLens); err != nil {
+		return err
+	}
+	m.allowBatch(largest)
 	s.Setup = bench.Setup{
 		Model: f.model, Config: m.Origin, Overrides: f.overrides, LoadFormat: "safetensors",
 		PromptFile: f.promptFile, Seed: uint64(f.seed), Build: bench.ThisBuild(), ProfilerAttached: profilerAttached(),

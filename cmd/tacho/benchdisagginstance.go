@@ -42,7 +42,7 @@ func (f *disaggFlags) attend(ctx context.Context) error {
 		chunked := valueFor(s.Index, f.chunked, f.flags.Changed("chunked-prefill-size"))
 		ctx, refuse := context.WithCancelCause(ctx)
 		defer refuse(nil)
-		f.suit = func(dev kernels.Info) {
+		f.adapt = func(dev kernels.Info) {
 			if !in.Generates && !chunked && o.PrefillRows == 0 {
 				o.PrefillRows = max(dev.PrefillRows, min(in.LongestPrompt, m.context()))
 			}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +15,6 @@ import (
 	"tacho/bench"
 	"tacho/bench/serverbatch"
 	"tacho/engine/checkpoint"
-	"tacho/engine/tokenizer"
 )
 
 type serverBatchFlags struct {
@@ -49,7 +47,7 @@ func benchServerCommand() *cobra.Command {
 	f.addOutput(flags)
 	usual(flags)
 	last(flags, "input-len-step-percentage")
-	flags.Var(number(&f.HourlyPrice, "above 0", func(v float64) bool { return v > 0 }), "hourly-price",
+	flags.Var(positive(&f.HourlyPrice), "hourly-price",
 		"dollars for one device, in the report's costs (default: 4 for a Blackwell, else 2)")
 	f.server = addServerFlags(f.ofServer)
 	f.server.flags, flags.SortFlags = flags, false
@@ -61,10 +59,10 @@ func (f *serverBatchFlags) addCases(flags *pflag.FlagSet) {
 	d := &f.Dataset
 	flags.StringVar(&f.BaseURL, "base-url", "", "the server's root (default: launch one)")
 	flags.Var(choice(&f.backend, "sglang", "vllm"), "backend", "sglang or vllm")
-	flags.Var(sizes(&f.BatchSizes, 1<<20), "batch-size", "prompts in a request (default 1)")
-	flags.Var(sizes(&f.InputLens, 1<<30), "input-len", "tokens in each prompt (default 1024)")
-	flags.Var(sizes(&f.OutputLens, 1<<30), "output-len", "tokens to generate for each (default 16)")
-	flags.Var(number(&f.Temperature, "from 0 up", func(v float64) bool { return v >= 0 }), "temperature", "of sampling; 0 is greedy")
+	flags.Var(sizes(&f.BatchSizes, maxBatchSize), "batch-size", "prompts in a request (default 1)")
+	flags.Var(sizes(&f.InputLens, maxLength), "input-len", "tokens in each prompt (default 1024)")
+	flags.Var(sizes(&f.OutputLens, maxLength), "output-len", "tokens to generate for each (default 16)")
+	flags.Var(notNegative(&f.Temperature), "temperature", "of sampling; 0 is greedy")
 	flags.BoolVar(&f.Logprobs, "return-logprob", false, "ask for log-probabilities too")
 	flags.Var(atLeast(&f.StreamInterval, 1), "client-stream-interval", "tokens in each chunk that is asked for")
 	flags.BoolVar(&f.ParallelBatch, "parallel-batch", false, `add "parallel_batch": true to the request`)
@@ -95,18 +93,15 @@ func (f *serverBatchFlags) addOutput(flags *pflag.FlagSet) {
 	flags.Var(path(&p.OutputDir), "profile-output-dir", "where each case gets a folder of traces (default: SGLANG_TORCH_PROFILER_DIR, or /tmp)")
 }
 
-// argList takes any number of words, as they are.
-type argList struct{ headerList }
-
-func (argList) allowsNone() bool { return true }
-func (argList) Type() string     { return "WORD..." }
-
 func (f *serverBatchFlags) run(cmd *cobra.Command) (err error) {
+	if err := checkSweep(f.BatchSizes, f.InputLens, f.OutputLens); err != nil {
+		return err
+	}
 	s := f.server
 	f.VLLM, f.Model, f.Tokenizer, f.Warnf, f.Infof = f.backend == "vllm", s.model, s.tokenizer, s.log.warnf, s.log.infof
 	s.hub.Progress = s.log.progress()
 	f.Dataset.Hub = checkpoint.HubOptions{CacheDir: s.hub.CacheDir, Progress: s.hub.Progress}
-	f.LoadTokenizer = f.loadTokenizer
+	f.LoadTokenizer = s.openTokenizer
 	if f.profiled {
 		if f.Profile = &f.profile; f.profile.OutputDir == "" {
 			if f.profile.OutputDir, err = defaultTraceDir(); err != nil {
@@ -211,20 +206,4 @@ func (f *serverBatchFlags) noteIgnored() {
 	if f.ArrayFile == "" {
 		ignore("it applies only with --pydantic-result-filename", "server-args-for-metrics")
 	}
-}
-
-func (f *serverBatchFlags) loadTokenizer(ctx context.Context, name string) (*tokenizer.Tokenizer, error) {
-	hub := f.server.hub
-	if f.Tokenizer != "" && f.Tokenizer != f.Model {
-		hub.Revision = "" // it is the model's
-	}
-	folder, err := checkpoint.OpenFolder(name, hub)
-	if err != nil {
-		return nil, fmt.Errorf("a tokenizer is needed, which --tokenizer-path can name: %w", err)
-	}
-	return loadTokenizer(ctx, folder)
-}
-
-func inSGLangsCI() bool {
-	return slices.Contains([]string{"true", "1"}, strings.ToLower(os.Getenv("SGLANG_IS_IN_CI")))
 }

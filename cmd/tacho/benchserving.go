@@ -4,22 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"math"
 	"os"
-	"os/signal"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"tacho/bench/serving"
-	"tacho/engine/checkpoint"
 	"tacho/engine/tokenizer"
 )
 
@@ -30,7 +24,6 @@ type servingFlags struct {
 	log   logger
 
 	extraBody            string
-	timeout              float64
 	noBar                bool
 	profile              serving.Profile
 	profiled, separated  bool
@@ -38,8 +31,8 @@ type servingFlags struct {
 }
 
 func benchServingCommand() *cobra.Command {
-	f := &servingFlags{log: "info", timeout: 6 * 3600, Options: serving.Options{
-		Backend: "sglang", Rate: math.Inf(1), Warmup: 1, AdapterOrder: "uniform", ZipfAlpha: 1.5, Out: os.Stdout, Log: os.Stderr,
+	f := &servingFlags{log: "info", Options: serving.Options{
+		Backend: "sglang", Rate: math.Inf(1), Warmup: 1, AdapterOrder: "uniform", ZipfAlpha: 1.5, Timeout: 6 * time.Hour, Out: os.Stdout, Log: os.Stderr,
 	}}
 	cmd := &cobra.Command{
 		Use:     "bench-serving",
@@ -58,7 +51,7 @@ func benchServingCommand() *cobra.Command {
 	f.addProfile()
 	usual(f.flags)
 	f.data = addDatasetFlags(f.flags)
-	f.flags.Var(number(&f.timeout, "of seconds, above 0 and at most 1000000", func(v float64) bool { return v > 0 && v <= 1e6 }), "request-timeout", "seconds after which a request fails")
+	f.flags.Var(secondsValue{&f.Timeout}, "request-timeout", "seconds after which a request fails")
 	f.flags.BoolVar(&f.StrictJSON, "strict-json", false, `write an infinite rate as "inf", not as Python's Infinity`)
 	return cmd
 }
@@ -75,9 +68,9 @@ func (f *servingFlags) addServer() {
 }
 
 func (f *servingFlags) addLoad() {
-	f.flags.Var(value[float64]{&f.Rate, "float", requestRate}, "request-rate", "mean requests a second, with Poisson arrivals; inf sends all at once")
+	f.flags.Var(requestRate(&f.Rate), "request-rate", "mean requests a second, with Poisson arrivals; inf sends all at once")
 	f.flags.Var(atLeast(&f.MaxConcurrency, 0), "max-concurrency", "the most requests in flight (default: no limit)")
-	f.flags.Var(value[int]{&f.Warmup, "int", intIn(0, 1<<20)}, "warmup-requests", "untimed requests to send first")
+	f.flags.Var(between(&f.Warmup, 0, 1<<20), "warmup-requests", "untimed requests to send first")
 	f.flags.BoolVar(&f.Flush, "flush-cache", false, "empty the server's prefix cache after the warm-up")
 	f.flags.BoolVar(&f.WholeReplies, "disable-stream", false, "ask for whole replies")
 	f.flags.BoolVar(&f.StopAtEOS, "disable-ignore-eos", false, "let replies stop at an end-of-sequence token")
@@ -114,36 +107,6 @@ func (f *servingFlags) addProfile() {
 	f.flags.Var(anyWords(&f.decoders, "URL..."), "profile-decode-url", "the decode workers")
 }
 
-// headerList gathers the values of --header. The client checks them, since an error here would quote them.
-type headerList struct{ to *[]string }
-
-func (headerList) allowsNone() bool { return false }
-func (headerList) takesWords()      {}
-func (headerList) Type() string     { return "KEY=VALUE..." }
-func (headerList) String() string   { return "" }
-
-func (l headerList) Set(pair string) error {
-	*l.to = append(*l.to, pair)
-	return nil
-}
-
-// wordList is any number of words.
-type wordList struct{ value[[]string] }
-
-func (wordList) allowsNone() bool { return true }
-
-func anyWords(to *[]string, kind string) wordList {
-	return wordList{value[[]string]{to, kind, func(text string) ([]string, error) { return strings.Fields(text), nil }}}
-}
-
-func requestRate(text string) (float64, error) {
-	rate, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(rate > 0) {
-		return 0, errors.New("it must be a number above 0, or inf")
-	}
-	return rate, nil
-}
-
 func (f *servingFlags) run(ctx context.Context) error {
 	if err := f.settle(); err != nil {
 		return err
@@ -154,10 +117,6 @@ func (f *servingFlags) run(ctx context.Context) error {
 	return serving.Run(ctx, f.Options)
 }
 
-// outliveReader keeps a broken pipe from ending the process. Ctrl-C also ends
-// a `| tee log`, and the next line printed must not cut short a saving or a drain.
-func outliveReader() { signal.Ignore(syscall.SIGPIPE) }
-
 // settle judges the flags together, and completes the options.
 func (f *servingFlags) settle() error {
 	// Its text is not quoted, since it may hold a key.
@@ -167,14 +126,10 @@ func (f *servingFlags) settle() error {
 	if err := cmp.Or(f.data.settle(f.log, f.Chat()), f.settleProfile()); err != nil {
 		return err
 	}
-	f.Dataset, f.ProgressBar, f.Timeout = f.data.Dataset, !f.noBar, time.Duration(f.timeout*1e9)
+	f.Dataset, f.ProgressBar = f.data.Dataset, !f.noBar
 	f.Flush = f.Flush || strings.HasPrefix(f.Backend, "sglang") && inSGLangsCI()
 	f.LoadTokenizer = func(ctx context.Context, name string) (*tokenizer.Tokenizer, error) {
-		folder, err := checkpoint.OpenFolder(name, f.Dataset.Hub)
-		if err != nil {
-			return nil, fmt.Errorf("a tokenizer is needed, which --tokenizer can name: %w", err)
-		}
-		return loadTokenizer(ctx, folder)
+		return openTokenizer(ctx, name, f.Dataset.Hub)
 	}
 	if err := f.Check(); err != nil {
 		return usageError{err}

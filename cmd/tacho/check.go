@@ -38,7 +38,7 @@ func checkCommand() *cobra.Command {
 	f.addReference(flags, "a reference file (default: compare with the ref device)")
 	f.addCut(flags)
 	flags.Var(path(&f.input), "input", "without --reference, the sequences to run, as for dump (default: random ids)")
-	flags.Var(atLeast(&f.outputLen, 0), "output-len", "without --reference, greedy tokens after a prompt that has no continuation")
+	flags.Var(between(&f.outputLen, 0, maxCheckedLen), "output-len", "without --reference, greedy tokens after a prompt that has no continuation")
 	f.addSearch(flags)
 	f.engineFlags = addEngineFlags(flags)
 	f.ranks.spansNodes = true
@@ -67,7 +67,7 @@ func (f *checkFlags) run(ctx context.Context) error {
 	if f.reference == "" || f.quantized() != "" {
 		return f.againstRef(ctx, m, r.Sequences)
 	}
-	m.batchOf(len(r.Sequences))
+	m.allowBatch(len(r.Sequences))
 	err = m.run(ctx, func(e *engine.Engine) error {
 		c, err := f.runAgainst(ctx, e, r)
 		if f.inputs = e.RoundedInputs(); err != nil || f.inputs != 0 {
@@ -91,7 +91,7 @@ func (f *checkFlags) againstRef(ctx context.Context, m model, inFile []check.Seq
 			return err
 		}
 	}
-	m.batchOf(len(seqs))
+	m.allowBatch(len(seqs))
 	f.ranks.agreeOnSequences(seqs)
 	var got []check.Sequence
 	var budget engine.Budget

@@ -111,17 +111,3 @@ func (f *checkFlags) exactly(ctx context.Context, m model, c comparison, r *chec
 	}
 	return report
 }
-
-// runAgain is like [model.run], but does not repeat what that said.
-func (m model) runAgain(ctx context.Context, use func(*engine.Engine) error) error {
-	flags := *m.engineFlags
-	flags.log = "error"
-	dev, err := flags.openDevice(ctx)
-	if err != nil {
-		return err
-	}
-	if err := flags.loadKernelFiles(dev); err != nil {
-		return errors.Join(err, dev.Close())
-	}
-	return m.runOn(ctx, dev, flags.options, use)
-}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -45,12 +44,6 @@ func compareCommand() *cobra.Command {
 	flags.StringVar(&o.OldRun, "old-run", "", "the run of the old file, by its --run-name or --tag (default: the last)")
 	flags.StringVar(&o.NewRun, "new-run", "", "the run of the new file (default: the last)")
 	return cmd
-}
-
-// percentage takes 5 or 5%.
-func percentage(to *float64) value[float64] {
-	plain := number(to, "of percent, 0 or more", func(v float64) bool { return v >= 0 })
-	return value[float64]{to, "percent", func(text string) (float64, error) { return plain.parse(strings.TrimSuffix(text, "%")) }}
 }
 
 func resultPaths(args []string) ([]string, error) {

@@ -16,6 +16,9 @@ var defaultPrompts = []string{"The capital of France is", "The capital of the Un
 
 // correctnessTest prints what SGLang's prints, and then a verdict.
 func correctnessTest(ctx context.Context, m model, prompts []string, outputLen int, v verdictFlags) error {
+	if outputLen > maxCheckedLen {
+		return usagef("--correctness-test keeps every token's logits, so the limit of --output-len is %d", maxCheckedLen)
+	}
 	if prompts == nil {
 		prompts = defaultPrompts
 	}
@@ -42,7 +45,7 @@ func correctnessTest(ctx context.Context, m model, prompts []string, outputLen i
 		seqs[i].Positions = slices.DeleteFunc(s.AllPositions(), func(p int) bool { return p != v.cut-1 && p < s.PromptLen-1 })
 	}
 	m.ranks.agreeOnSequences(seqs)
-	m.batchOf(max(len(seqs), len(reference.Sequences)))
+	m.allowBatch(max(len(seqs), len(reference.Sequences)))
 
 	return m.run(ctx, func(e *engine.Engine) error {
 		got, err := check.Run(ctx, e, seqs, v.cut)

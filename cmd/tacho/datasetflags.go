@@ -1,7 +1,6 @@
 package main
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -17,8 +16,8 @@ const (
 	maxPromptLen = 1 << 24
 )
 
-// datasetsFlags gives the flags that each dataset reads, or the start that they share.
-var datasetsFlags = map[string]string{
+// flagsOfDataset gives the flags that each dataset reads, or the start that they share.
+var flagsOfDataset = map[string]string{
 	"sharegpt":     "dataset-path num-prompts sharegpt- apply-chat-template prompt-suffix",
 	"custom":       "dataset-path num-prompts sharegpt- apply-chat-template prompt-suffix",
 	"openai":       "dataset-path num-prompts sharegpt-output-len",
@@ -39,8 +38,8 @@ type datasetFlags struct {
 func addDatasetFlags(flags *pflag.FlagSet) *datasetFlags {
 	f := &datasetFlags{Dataset: bench.Dataset{Name: "sharegpt", Count: 1000, Seed: 1}, shaping: pflag.NewFlagSet("", pflag.ContinueOnError)}
 	names := []string{"sharegpt", "custom", "openai", "random", "random-ids", sharedPrefixes, "mooncake", "image", "mmmu"}
-	annotate(flags.VarPF(choice(&f.Name, names...), "dataset-name", "", strings.Join(names, ", ")), rankKey, rankUsual)
-	annotate(flags.VarPF(seed(&f.Seed), "seed", "", "of every random choice"), rankKey, rankUsual)
+	annotate(flags.VarPF(choice(&f.Name, names...), "dataset-name", "", strings.Join(names, ", ")), tierKey, tierUsual)
+	annotate(flags.VarPF(seed(&f.Seed), "seed", "", "of every random choice"), tierKey, tierUsual)
 
 	set := f.shaping
 	set.SortFlags = false
@@ -124,7 +123,7 @@ func (f *datasetFlags) addMooncake(set *pflag.FlagSet) {
 func (f *datasetFlags) settle(log logger, chat bool) error {
 	f.Chat, f.Warnf, f.Infof, f.Hub.Progress = chat, log.warnf, log.infof, log.progress()
 	reads := func(flag string) bool {
-		return slices.ContainsFunc(strings.Fields(datasetsFlags[f.Name]), func(start string) bool { return strings.HasPrefix(flag, start) })
+		return slices.ContainsFunc(strings.Fields(flagsOfDataset[f.Name]), func(start string) bool { return strings.HasPrefix(flag, start) })
 	}
 	const useChat = "needs a chat backend, such as --backend sglang-oai-chat"
 	switch {
@@ -155,17 +154,4 @@ func (f *datasetFlags) settle(log logger, chat bool) error {
 		}
 	})
 	return nil
-}
-
-func upTo(to *int, most int) value[int] { return value[int]{to, "int", intIn(1, most)} }
-
-func share(to *float64) value[float64] {
-	return number(to, "from 0 to 1", func(v float64) bool { return v >= 0 && v <= 1 })
-}
-
-func seed(to *uint64) value[uint64] {
-	return value[uint64]{to, "int", func(text string) (uint64, error) {
-		n, err := intIn(0, math.MaxInt)(text)
-		return uint64(n), err
-	}}
 }

@@ -31,7 +31,7 @@ var gpuFlagNames = []string{
 func (g *gpuFlags) addSGLangs(flags *pflag.FlagSet) {
 	flags.Var(atLeast(&g.GPU, 0), "base-gpu-id", "the GPU to use, or the first of them")
 	flags.BoolVar(&g.noGraphs, "disable-cuda-graph", false, "launch decode's kernels one by one")
-	flags.Var(value[int]{&g.maxGraphSize, "int", intIn(1, maxGraphBatch)}, "cuda-graph-max-bs", "the largest batch that runs as a graph (default: the largest batch)")
+	flags.Var(upTo(&g.maxGraphSize, maxGraphBatch), "cuda-graph-max-bs", "the largest batch that runs as a graph (default: the largest batch)")
 	flags.Var(sizes(&g.graphSizes, maxGraphBatch), "cuda-graph-bs", "the batch sizes that have graphs, which others are padded up to")
 }
 
@@ -102,4 +102,31 @@ func (f *engineFlags) openGPU(ctx context.Context) (kernels.Device, error) {
 	}
 	f.options.DecodeBatches = g.buckets(f.options.MaxSeqs)
 	return dev, nil
+}
+
+func (f *engineFlags) openWithKernelFiles(ctx context.Context) (kernels.Device, error) {
+	dev, err := f.openDevice(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.loadKernelFiles(dev); err != nil {
+		closeDevice(dev, err)
+		return nil, err
+	}
+	return dev, nil
+}
+
+func (f *engineFlags) announce(dev kernels.Info, ranks string) {
+	f.log.infof("device: %s (%s); threads: %d%s", dev.Name, dev.Hardware, dev.Threads, ranks)
+	if f.whyNoGPU != nil {
+		f.log.infof("%v", f.whyNoGPU)
+	}
+}
+
+// closeDevice closes a device. If this host alone has failed, the others of its group hear why.
+func closeDevice(dev kernels.Device, cause error) {
+	if g, ok := dev.(kernels.Group); ok && cause != nil && !errors.Is(cause, errReported) {
+		g.Abort(cause)
+	}
+	_ = dev.Close() // the results are out
 }

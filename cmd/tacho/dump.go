@@ -32,7 +32,7 @@ func dumpCommand() *cobra.Command {
 	flags.Var(path(&f.input), "input", `a JSON array of {"prompt": [ids] or "text", "continuation": [ids]}`)
 	flags.Var(path(&f.output), "output", "the reference file to write")
 	flags.BoolVar(&f.hidden, "hidden", false, "also write each layer's output")
-	flags.Var(atLeast(&f.outputLen, 0), "output-len", "greedy tokens after a prompt that has no continuation")
+	flags.Var(between(&f.outputLen, 0, maxCheckedLen), "output-len", "greedy tokens after a prompt that has no continuation")
 	f.addCut(flags)
 	f.engineFlags = addEngineFlags(flags)
 	return cmd
@@ -58,7 +58,7 @@ func (f *dumpFlags) run(ctx context.Context) error {
 			seqs[i].Hidden = map[int][]float32{}
 		}
 	}
-	m.batchOf(len(seqs))
+	m.allowBatch(len(seqs))
 	return m.run(ctx, func(e *engine.Engine) error {
 		done, err := check.Run(ctx, e, seqs, f.cut)
 		if err != nil {

@@ -33,7 +33,7 @@ type engineFlags struct {
 	options          engine.Options
 	kernelFiles      []string
 	preferred        []string
-	suit             func(kernels.Info) // if set, it adapts the options to the device
+	adapt            func(kernels.Info) // if set, it adapts the options to the device
 
 	whyNoGPU error // when the CPU is the default
 }
@@ -69,13 +69,13 @@ func newEngineFlags(flags *pflag.FlagSet, server bool) *engineFlags {
 	set.Var(atLeast(&o.MaxSeqs, 1), "max-running-requests", "cap on the sequences in a batch")
 	set.Var(atLeast(&o.PageSize, 1), "page-size", "tokens in a page of the KV cache")
 	set.Var(value[int]{&o.PrefillRows, "int", chunkSize}, "chunked-prefill-size", "most tokens in one prefill step, or -1 for no limit (default: the device's)")
-	set.Var(value[int]{&f.seed, "int", intIn(0, math.MaxInt)}, "random-seed", "of random prompts, dummy weights and sampling")
+	set.Var(between(&f.seed, 0, math.MaxInt), "random-seed", "of random prompts, dummy weights and sampling")
 	set.Var(value[logger]{&f.log, "string", logLevel}, "log-level", "info, warning or error")
 	f.gpu.addSGLangs(set)
 	f.addRanks(set)
 	usual(set)
 	f.gpu.addOurs(set)
-	set.Var(value[int]{&f.threads, "int", intIn(1, 1024)}, "threads", "CPU threads, of all ranks together (default: all that this process may use)")
+	set.Var(upTo(&f.threads, 1024), "threads", "CPU threads, of all ranks together (default: all that this process may use)")
 	set.Var(forcedKernels(o.Kernels), "kernel", "forces variants, such as attn_decode=plain or all=avx2")
 	set.Var(pathList{&f.kernelFiles}, "kernel-file", "your own variants, used wherever they fit: .c for the CPU; .cu, .ptx or .cubin for CUDA")
 	set.Var(nameList{pathList{&f.preferred}}, "prefer-kernel", "built-in variants to use wherever they fit, such as cublaslt_fp8")

@@ -81,7 +81,7 @@ func (all foreignFlags) add(flags *pflag.FlagSet, server bool) {
 				flag := flags.VarPF(&f, names[0], "", "")
 				flag.Hidden, all[flag.Name] = true, &f
 				annotate(flag, aliasesKey, names[1:]...)
-				annotate(flag, rankKey, map[string]string{"usual": rankUsual, "rare": rankRare}[first])
+				annotate(flag, tierKey, map[string]string{"usual": tierUsual, "rare": tierRare}[first])
 				switch f.kind {
 				case "":
 					flag.Value = foreignList{&f}

@@ -31,10 +31,10 @@ func generateCommand() *cobra.Command {
 	flags.StringVar(&f.prompt, "prompt", "", "the text to continue")
 	flags.BoolVar(&f.chat, "chat", false, "send the prompt as a user's message, through the chat template")
 	flags.Var(atLeast(&f.request.NewTokens, 1), "output-len", "most tokens to generate")
-	flags.Var(number(&s.Temperature, "that is not negative", func(t float64) bool { return t >= 0 }), "temperature", "0 is greedy")
+	flags.Var(notNegative(&s.Temperature), "temperature", "0 is greedy")
 	flags.Var(atLeast(&s.TopK, -1), "top-k", "keep only this many of the likeliest tokens; 0 or -1 keeps all")
 	flags.Var(fraction(&s.TopP), "top-p", "keep only the likeliest tokens that make up this probability")
-	flags.Var(number(&s.MinP, "from 0 to 1", func(p float64) bool { return p >= 0 && p <= 1 }), "min-p", "keep only tokens with this share of the likeliest one's probability")
+	flags.Var(share(&s.MinP), "min-p", "keep only tokens with this share of the likeliest one's probability")
 	f.engineFlags = addEngineFlags(flags)
 	return cmd
 }
@@ -54,7 +54,7 @@ func (f *generateFlags) run(ctx context.Context) error {
 	if err := f.prepare(ctx, m, t); err != nil {
 		return err
 	}
-	m.batchOf(1)
+	m.allowBatch(1)
 	return m.run(ctx, func(e *engine.Engine) error {
 		seq, err := e.Add(f.request)
 		if err != nil {

@@ -10,22 +10,6 @@ import (
 	"tacho/kernels"
 )
 
-// pathList gathers files. One that is named twice counts once.
-type pathList struct{ to *[]string }
-
-func (pathList) allowsNone() bool { return false }
-func (pathList) takesWords()      {}
-func (pathList) Type() string     { return "FILE..." }
-func (l pathList) String() string { return strings.Join(*l.to, " ") }
-
-func (l pathList) Set(text string) error {
-	err := path(&text).Set(text)
-	if !slices.Contains(*l.to, text) {
-		*l.to = append(*l.to, text)
-	}
-	return err
-}
-
 func extensible(dev kernels.Device) (kernels.Extensible, error) {
 	if ext, ok := dev.(kernels.Extensible); ok {
 		return ext, nil

@@ -3,11 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -15,7 +11,6 @@ import (
 
 	"tacho/engine"
 	"tacho/engine/checkpoint"
-	"tacho/engine/tokenizer"
 	"tacho/kernels"
 )
 
@@ -73,29 +68,21 @@ func (f *engineFlags) expertRouting() (kernels.Routing, error) {
 
 func (m model) context() int { return cmp.Or(m.options.Context, m.Config.Context) }
 
-// batchOf lets a batch of that size run, unless --max-running-requests says otherwise.
-func (m model) batchOf(size int) { m.options.MaxSeqs = cmp.Or(m.options.MaxSeqs, size) }
+// allowBatch lets a batch of that size run, unless --max-running-requests says otherwise.
+func (m model) allowBatch(size int) { m.options.MaxSeqs = cmp.Or(m.options.MaxSeqs, size) }
 
 // run loads the model as the flags say, calls use, and unloads it.
 func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
-	dev, err := m.openDevice(ctx)
+	dev, err := m.openWithKernelFiles(ctx)
 	if err != nil {
 		return err
 	}
-	if err := m.loadKernelFiles(dev); err != nil {
-		leave(dev, err)
-		return err
-	}
-	if m.suit != nil {
-		m.suit(dev.Info())
+	if m.adapt != nil {
+		m.adapt(dev.Info())
 	}
 	start := time.Now()
 	return m.runOn(ctx, dev, m.options, func(e *engine.Engine) error {
-		info := e.Device()
-		m.log.infof("device: %s (%s); threads: %d%s", info.Name, info.Hardware, info.Threads, describeRanks(e.Budget.Ranks, e.Nodes()))
-		if m.whyNoGPU != nil {
-			m.log.infof("%v", m.whyNoGPU)
-		}
+		m.announce(e.Device(), describeRanks(e.Budget.Ranks, e.Nodes()))
 		m.log.infof("loaded %s in %.1f s: %s of %v weights%s", m.model, time.Since(start).Seconds(),
 			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType, map[bool]string{true: " on each rank"}[e.Budget.Ranks > 1])
 		if asked := m.options.MaxTokens; asked > e.Budget.MaxTokens {
@@ -112,50 +99,24 @@ func (m model) run(ctx context.Context, use func(*engine.Engine) error) error {
 	})
 }
 
+// runAgain is like [model.run], but does not repeat what that said.
+func (m model) runAgain(ctx context.Context, use func(*engine.Engine) error) error {
+	flags := *m.engineFlags
+	flags.log = "error"
+	dev, err := flags.openWithKernelFiles(ctx)
+	if err != nil {
+		return err
+	}
+	return m.runOn(ctx, dev, flags.options, use)
+}
+
 // runOn loads the model onto dev, calls use, and closes dev.
 func (m model) runOn(ctx context.Context, dev kernels.Device, o engine.Options, use func(*engine.Engine) error) (err error) {
-	defer func() { leave(dev, err) }()
+	defer func() { closeDevice(dev, err) }()
 	e, err := engine.Open(ctx, dev, m.Checkpoint, o)
 	if err != nil {
 		return err
 	}
 	defer e.Close()
 	return use(e)
-}
-
-// leave closes a device. If this host alone has failed, the others of its group hear why.
-func leave(dev kernels.Device, cause error) {
-	if g, ok := dev.(kernels.Group); ok && cause != nil && !errors.Is(cause, errReported) {
-		g.Abort(cause)
-	}
-	_ = dev.Close() // the results are out
-}
-
-func (m model) loadTokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
-	folder := m.Folder
-	if m.tokenizer != "" && m.tokenizer != m.model {
-		var err error
-		o := m.hub
-		o.Revision = "" // it is the model's
-		if folder, err = checkpoint.OpenFolder(m.tokenizer, o); err != nil {
-			return nil, err
-		}
-	}
-	return loadTokenizer(ctx, folder)
-}
-
-func loadTokenizer(ctx context.Context, folder *checkpoint.Folder) (*tokenizer.Tokenizer, error) {
-	files := tokenizer.Files()
-	path, err := folder.Fetch(ctx, files[0])
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no %s, the only tokenizer format that tacho reads; name a folder that has one with --tokenizer-path", folder, files[0])
-	} else if err != nil {
-		return nil, fmt.Errorf("a tokenizer is needed, which --tokenizer-path can name: %w", err)
-	}
-	for _, name := range files[1:] {
-		if _, err := folder.Find(ctx, name); err != nil {
-			return nil, err
-		}
-	}
-	return tokenizer.Load(filepath.Dir(path))
 }

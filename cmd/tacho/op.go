@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"tacho/bench"
 	"tacho/bench/op"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
@@ -37,22 +35,17 @@ type opFlags struct {
 	ops, saved []string // from the arguments
 }
 
-// nameList gathers words.
-type nameList struct{ pathList }
-
-func (nameList) Type() string { return "NAME..." }
-
 // newOpCommand returns a command that takes ops and saved ops. own adds the flags that only it has.
 func newOpCommand(name, short, example string, own func(*cobra.Command, *opFlags), run func(context.Context, *opFlags, *op.Workbench) error) *cobra.Command {
 	f := &opFlags{steps: op.Steps{BatchSizes: []int{1}}}
 	cmd := &cobra.Command{
 		Use: name + " [OP...] [SAVED_OP...]", Short: short, Example: example,
-		Args: func(_ *cobra.Command, args []string) error { return f.sort(args) },
+		Args: func(_ *cobra.Command, args []string) error { return f.takeArguments(args) },
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), run) },
 	}
 	flags := cmd.Flags()
 	flags.Var(sizes(&f.steps.BatchSizes, maxGraphBatch), "batch-size", "with a model, sequences in a batch")
-	flags.Var(sizes(&f.steps.InputLens, 1<<30), "input-len", "with a model, prompt tokens in each sequence, and so the KV depth of decode (default: 1024, or what fits)")
+	flags.Var(sizes(&f.steps.InputLens, maxLength), "input-len", "with a model, prompt tokens in each sequence, and so the KV depth of decode (default: 1024, or what fits)")
 	usual(flags)
 	flags.Var(choice(&f.steps.Stage, "prefill", "decode"), "stage", "with a model, only prefill or only decode")
 	own(cmd, f)
@@ -65,8 +58,8 @@ func kindsOfOp() []string {
 	return slices.DeleteFunc(opNames(), func(name string) bool { return name == kernels.AllOps })
 }
 
-// sort tells the names of ops from those of files.
-func (f *opFlags) sort(args []string) error {
+// takeArguments tells the names of ops from those of files.
+func (f *opFlags) takeArguments(args []string) error {
 	f.ops, f.saved = nil, nil
 	for _, arg := range args {
 		switch {
@@ -95,15 +88,12 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 	if err != nil {
 		return err
 	}
-	dev, err := f.openDevice(ctx)
+	dev, err := f.openWithKernelFiles(ctx)
 	if err != nil {
 		return err
 	}
 	defer dev.Close()
 	f.ignore("each variant is named here", "prefer-kernel")
-	if err := f.loadKernelFiles(dev); err != nil {
-		return err
-	}
 	w := &op.Workbench{Device: dev, Ops: f.ops, Variants: f.variants, Out: os.Stdout, Log: f.log.warnings()}
 	if f.model != "" {
 		info := dev.Info()
@@ -124,10 +114,7 @@ func (f *opFlags) run(ctx context.Context, use func(context.Context, *opFlags, *
 			return err
 		}
 	}
-	info := dev.Info()
-	if f.log.infof("device: %s (%s); threads: %d", info.Name, info.Hardware, info.Threads); f.whyNoGPU != nil {
-		f.log.infof("%v", f.whyNoGPU)
-	}
+	f.announce(dev.Info(), "")
 	return use(ctx, f, w)
 }
 
@@ -153,96 +140,12 @@ func (f *opFlags) openShapes(ctx context.Context) (model, error) {
 	if f.loadFormat = "dummy"; f.routing == "model" {
 		f.log.warnf("--expert-routing model holds only for route: the ops after it are given uniform experts")
 	}
+	if err := checkSweep(f.steps.BatchSizes, f.steps.InputLens, nil); err != nil {
+		return model{}, err
+	}
 	largest := slices.Max(f.steps.BatchSizes)
 	if f.options.MaxSeqs = cmp.Or(f.options.MaxSeqs, largest); largest > f.options.MaxSeqs {
 		return model{}, usagef("--batch-size %d is past --max-running-requests %d; raise that", largest, f.options.MaxSeqs)
 	}
 	return f.openModel(ctx)
-}
-
-func opListCommand() *cobra.Command {
-	return newOpCommand("list", "Show each op's variants, and why each does or does not fit",
-		"  tacho op list matmul\n  tacho op list --model-path meta-llama/Llama-3.2-1B --batch-size 8 --stage decode",
-		func(*cobra.Command, *opFlags) {},
-		func(_ context.Context, f *opFlags, w *op.Workbench) error {
-			defer printKernelFiles(os.Stdout, w.Device)
-			if w.List(); f.model != "" || !f.wantsCases() {
-				return nil
-			}
-			return w.ListCases(cmp.Or(f.options.MatrixType, f.options.DType, kernels.BF16))
-		})
-}
-
-func opCheckCommand() *cobra.Command {
-	return newOpCommand("check", "Compare variants with float64: on awkward cases, at a model's shapes, or on a saved op",
-		"  tacho op check --device cpu\n  tacho op check attn_decode --kernel-file mine.c --model-path meta-llama/Llama-3.2-1B\n"+
-			"  tacho op check bad-op.safetensors",
-		func(cmd *cobra.Command, f *opFlags) {
-			f.checksCases = true
-			cmd.Flags().Var(nameList{pathList{&f.variants}}, "variant", "those to check, or all (default: all, but at a model's shapes its own and yours)")
-		},
-		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
-			types := []kernels.DType{kernels.BF16, kernels.F16, kernels.F32}
-			switch t := cmp.Or(f.options.MatrixType, f.options.DType); {
-			case !f.wantsCases():
-				types = nil
-			case t != 0:
-				types = []kernels.DType{t}
-			default:
-				types = append(types, quantizedTypes...)
-			}
-			if types != nil && f.float8KV() {
-				types = append(types, f.options.KVDType)
-			} else if len(types) > 1 && f.kernelFiles == nil { // a user's file need not know these
-				types = append(types, kernels.E4M3, kernels.E5M2)
-			}
-			verdict, passed := w.Check(ctx, types...)
-			printKernelFiles(os.Stdout, w.Device)
-			if fmt.Println(verdict); !passed {
-				return errReported
-			}
-			return nil
-		})
-}
-
-func opBenchCommand() *cobra.Command {
-	timing, format := op.Timing{Samples: 7}, "table"
-	return newOpCommand("bench", "Time variants, cold and warm, at a model's shapes or on a saved op",
-		"  tacho op bench --model-path meta-llama/Llama-3.2-1B --batch-size 1 8 --stage decode\n"+
-			"  tacho op bench attn_decode --model-path meta-llama/Llama-3.2-1B --input-len 512 8192 --variant all --format go",
-		func(cmd *cobra.Command, f *opFlags) {
-			flags := cmd.Flags()
-			flags.Var(nameList{pathList{&f.variants}}, "variant", "those to time, or all (default: the one that the model runs, and yours)")
-			flags.Var(atLeast(&timing.Samples, 1), "repeat", "samples of each figure")
-			flags.Var(choice(&format, "table", "go"), "format", "table, or go for benchstat")
-			cmd.PreRunE = func(*cobra.Command, []string) error {
-				if f.model == "" && f.wantsCases() {
-					return usagef("--model-path is required, since ops are timed at a model's shapes; or name only files of saved ops")
-				}
-				return nil
-			}
-		},
-		func(ctx context.Context, f *opFlags, w *op.Workbench) error {
-			var files io.Writer = os.Stdout
-			if timing.Eager, timing.GoFormat = f.gpu.noGraphs || f.gpu.SyncOps, format == "go"; timing.GoFormat {
-				files, timing.Setup = commented{os.Stdout}, []string{"# commit " + bench.ThisBuild().Commit}
-				if f.model != "" {
-					timing.Setup = append(timing.Setup, "model: "+f.model, fmt.Sprint("dtype: ", cmp.Or(f.options.MatrixType, f.options.DType)),
-						fmt.Sprint("kv-dtype: ", cmp.Or(f.options.KVDType, f.options.DType)))
-				}
-			}
-			if err := w.Bench(ctx, timing); err != nil {
-				return err
-			}
-			printKernelFiles(files, w.Device)
-			return nil
-		})
-}
-
-// commented makes a comment of each whole line that it is given.
-type commented struct{ io.Writer }
-
-func (c commented) Write(line []byte) (int, error) {
-	_, err := fmt.Fprintf(c.Writer, "# %s", line)
-	return len(line), err
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -37,9 +36,6 @@ func (p *profileFlags) addMerge(flags *pflag.FlagSet) {
 	last(flags, "merge-profiles")
 }
 
-// profilerAttached reports whether nsys or ncu has started this process.
-func profilerAttached() bool { return os.Getenv("NVTX_INJECTION64_PATH") != "" }
-
 func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
 	has := func(activity string) bool { return slices.Contains(p.activities, activity) }
 	o.Brackets = p.on && has("CUDA_PROFILER")
@@ -72,10 +68,6 @@ func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
 		o.Prefix = strings.TrimSuffix(dir, "/") + "/" + p.prefix
 	}
 	return o, err
-}
-
-func defaultTraceDir() (string, error) {
-	return path(nil).parse(cmp.Or(os.Getenv("SGLANG_TORCH_PROFILER_DIR"), "/tmp"))
 }
 
 // printCommands shows how to run this command line under nsys, and one op of it under ncu.

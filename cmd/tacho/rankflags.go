@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -17,10 +16,7 @@ import (
 	"tacho/kernels/ref"
 )
 
-const (
-	maxRanks         = 1024
-	affinityVariable = "SGLANG_SET_CPU_AFFINITY"
-)
+const maxRanks = 1024
 
 // rankFlags say how many devices share a model, and where they are.
 type rankFlags struct {
@@ -34,15 +30,14 @@ type rankFlags struct {
 func (f *engineFlags) addRanks(flags *pflag.FlagSet) {
 	r := &f.ranks
 	r.Topology, f.options.ExpertRanks = cuda.Topology{Ranks: 1, GPUStep: 1, Nodes: 1, Timeout: nodeTimeout}, 1
-	count := func(to *int) pflag.Value { return value[int]{to, "int", intIn(1, maxRanks)} }
-	annotate(flags.VarPF(count(&r.Ranks), "tp-size", "", "ranks that share the model: GPUs, or groups of CPU threads"), aliasesKey, "tensor-parallel-size")
-	annotate(flags.VarPF(count(&f.options.ExpertRanks), "ep-size", "", "sets that the experts are dealt into, among those ranks"), aliasesKey, "ep", "expert-parallel-size")
-	flags.Var(count(&r.GPUStep), "gpu-id-step", "from one rank's GPU to the next")
-	flags.Var(count(&r.Nodes), "nnodes", "for bench and check, hosts that the ranks are spread over")
+	annotate(flags.VarPF(upTo(&r.Ranks, maxRanks), "tp-size", "", "ranks that share the model: GPUs, or groups of CPU threads"), aliasesKey, "tensor-parallel-size")
+	annotate(flags.VarPF(upTo(&f.options.ExpertRanks, maxRanks), "ep-size", "", "sets that the experts are dealt into, among those ranks"), aliasesKey, "ep", "expert-parallel-size")
+	flags.Var(upTo(&r.GPUStep, maxRanks), "gpu-id-step", "from one rank's GPU to the next")
+	flags.Var(upTo(&r.Nodes, maxRanks), "nnodes", "for bench and check, hosts that the ranks are spread over")
 	flags.Var(atLeast(&r.Node, 0), "node-rank", "this host's number among them, from 0")
 	flags.StringVar(&r.Address, "dist-init-addr", "", "`HOST:PORT` on which node 0 waits for the others")
 	annotate(flags.Lookup("dist-init-addr"), aliasesKey, "nccl-init-addr")
-	annotate(flags.VarPF(secondsValue{&r.Timeout}, "dist-timeout", "", "seconds for all the nodes to arrive"), rankKey, rankRare)
+	annotate(flags.VarPF(secondsValue{&r.Timeout}, "dist-timeout", "", "seconds for all the nodes to arrive"), tierKey, tierRare)
 }
 
 // checkRanks refuses sizes that the model cannot be split into, before any device is opened.
@@ -54,11 +49,6 @@ func (f *engineFlags) checkRanks(c checkpoint.Config) error {
 		return usageError{err}
 	}
 	return nil
-}
-
-func pinsRanks() bool {
-	set := os.Getenv(affinityVariable)
-	return set == "1" || strings.EqualFold(set, "true")
 }
 
 func (f *engineFlags) ignorePinning() {

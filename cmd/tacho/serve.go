@@ -107,10 +107,10 @@ func (f *serverFlags) settleKey() error {
 
 // schedule completes the engine's options.
 func (f *serverFlags) schedule(m model) {
-	m.batchOf(serverBatch)
+	m.allowBatch(serverBatch)
 	o := &f.options
 	o.Policy, o.ReusePrefixes = policyNamed(f.policy), !f.noReuse
-	f.suit = func(dev kernels.Info) {
+	f.adapt = func(dev kernels.Info) {
 		o.LookAhead = dev.Name == "cuda" && !f.noLookAhead // elsewhere the device is the host's own cores
 		if f.maxPrefill > 0 {
 			o.PrefillRows = min(cmp.Or(o.PrefillRows, dev.PrefillRows), f.maxPrefill)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math"
 	"time"
 
@@ -41,7 +40,7 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	set.SortFlags = false
 	set.StringVar(&f.host, "host", "127.0.0.1", "the address to listen on")
-	set.Var(value[int]{&f.port, "int", intIn(0, math.MaxUint16)}, "port", "the port to listen on; 0 takes a free one")
+	set.Var(between(&f.port, 0, math.MaxUint16), "port", "the port to listen on; 0 takes a free one")
 	set.StringVar(&f.name, "served-model-name", "", "the id in /v1/models (default: --model-path)")
 	set.StringVar(&f.apiKey, "api-key", "", "the bearer token that clients must send (default: "+apiKeyVariable+", else none)")
 	set.BoolVar(&f.metrics, "enable-metrics", false, "serve /metrics")
@@ -68,16 +67,4 @@ func addServerFlags(flags *pflag.FlagSet) *serverFlags {
 	flags.AddFlagSet(set)
 	f.engineFlags = newEngineFlags(flags, true)
 	return f
-}
-
-// A secondsValue is a duration that is given in seconds.
-type secondsValue struct{ to *time.Duration }
-
-func (secondsValue) Type() string     { return "float" }
-func (s secondsValue) String() string { return fmt.Sprint(s.to.Seconds()) }
-
-func (s secondsValue) Set(text string) error {
-	v, err := number(nil, "of seconds, from 0.001 to a million", func(v float64) bool { return v >= 1e-3 && v <= 1e6 }).parse(text)
-	*s.to = time.Duration(v * float64(time.Second))
-	return err
 }

@@ -29,11 +29,7 @@ func tokenizeCommand() *cobra.Command {
 			if name == "" {
 				return usagef("--tokenizer-path is required: a folder, or a hub id")
 			}
-			folder, err := checkpoint.OpenFolder(name, hub)
-			if err != nil {
-				return err
-			}
-			t, err := loadTokenizer(cmd.Context(), folder)
+			t, err := openTokenizer(cmd.Context(), name, hub)
 			if err != nil {
 				return err
 			}

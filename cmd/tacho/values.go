@@ -3,14 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"tacho/internal/environ"
-	"tacho/kernels"
 )
 
 // A value is a flag whose text is checked as it is parsed.
@@ -22,7 +21,12 @@ type value[T any] struct {
 
 func (v value[T]) Type() string { return v.kind }
 
-func (v value[T]) String() string { return strings.Trim(fmt.Sprint(*v.to), "[]") }
+func (v value[T]) String() string {
+	if text, ok := any(*v.to).(string); ok {
+		return text
+	}
+	return strings.Trim(fmt.Sprint(*v.to), "[]") // of a list
+}
 
 func (v value[T]) Set(text string) (err error) {
 	*v.to, err = v.parse(text)
@@ -39,8 +43,17 @@ func intIn(least, most int) func(string) (int, error) {
 	}
 }
 
-func atLeast(to *int, least int) value[int] {
-	return value[int]{to, "int", intIn(least, math.MaxInt32)}
+func between(to *int, least, most int) value[int] { return value[int]{to, "int", intIn(least, most)} }
+
+func atLeast(to *int, least int) value[int] { return between(to, least, math.MaxInt32) }
+
+func upTo(to *int, most int) value[int] { return between(to, 1, most) }
+
+func seed(to *uint64) value[uint64] {
+	return value[uint64]{to, "int", func(text string) (uint64, error) {
+		n, err := intIn(0, math.MaxInt)(text)
+		return uint64(n), err
+	}}
 }
 
 func number(to *float64, want string, ok func(float64) bool) value[float64] {
@@ -55,6 +68,49 @@ func number(to *float64, want string, ok func(float64) bool) value[float64] {
 
 func fraction(to *float64) value[float64] {
 	return number(to, "above 0 and at most 1", func(v float64) bool { return v > 0 && v <= 1 })
+}
+
+func share(to *float64) value[float64] {
+	return number(to, "from 0 to 1", func(v float64) bool { return v >= 0 && v <= 1 })
+}
+
+func positive(to *float64) value[float64] {
+	return number(to, "above 0", func(v float64) bool { return v > 0 })
+}
+
+func notNegative(to *float64) value[float64] {
+	return number(to, "from 0 up", func(v float64) bool { return v >= 0 })
+}
+
+// percentage takes 5 or 5%.
+func percentage(to *float64) value[float64] {
+	plain := number(to, "of percent, 0 or more", func(v float64) bool { return v >= 0 })
+	return value[float64]{to, "percent", func(text string) (float64, error) { return plain.parse(strings.TrimSuffix(text, "%")) }}
+}
+
+func requestRate(to *float64) value[float64] {
+	return value[float64]{to, "float", func(text string) (float64, error) {
+		rate, err := strconv.ParseFloat(text, 64)
+		switch {
+		case err != nil || !(rate > 0):
+			return 0, errors.New("it must be a number above 0, or inf")
+		case rate < minRate:
+			return 0, errors.New("the second request would never be sent; the least is one in a million seconds")
+		}
+		return rate, nil
+	}}
+}
+
+// A secondsValue is a duration that is given in seconds.
+type secondsValue struct{ to *time.Duration }
+
+func (secondsValue) Type() string     { return "float" }
+func (s secondsValue) String() string { return fmt.Sprint(s.to.Seconds()) }
+
+func (s secondsValue) Set(text string) error {
+	v, err := number(nil, "of seconds, from 0.001 to a million", func(v float64) bool { return v >= 1e-3 && v <= 1e6 }).parse(text)
+	*s.to = time.Duration(v * float64(time.Second))
+	return err
 }
 
 // A oneOf is a value that takes only some words.
@@ -74,23 +130,6 @@ func choice(to *string, choices ...string) oneOf[string] {
 	}}, choices}
 }
 
-// A choiceList is one or more of some words.
-type choiceList struct{ oneOf[[]string] }
-
-func (choiceList) allowsNone() bool { return false }
-
-func choices(to *[]string, words ...string) choiceList {
-	return choiceList{oneOf[[]string]{value[[]string]{to, "string...", func(text string) ([]string, error) {
-		given := strings.Split(text, " ")
-		for _, word := range given {
-			if _, err := choice(nil, words...).parse(word); err != nil {
-				return nil, err
-			}
-		}
-		return given, nil
-	}}, words}}
-}
-
 // path expands a leading ~, which a shell leaves alone after = or in quotes.
 func path(to *string) value[string] {
 	return value[string]{to, "path", func(text string) (string, error) {
@@ -99,58 +138,4 @@ func path(to *string) value[string] {
 		}
 		return text, nil
 	}}
-}
-
-// sizeList is a list of positive numbers.
-type sizeList struct{ value[[]int] }
-
-func (sizeList) allowsNone() bool { return false }
-
-func sizes(to *[]int, most int) sizeList {
-	return sizeList{value[[]int]{to, "int...", func(text string) (all []int, err error) {
-		for word := range strings.SplitSeq(text, " ") {
-			n, err := intIn(1, most)(word)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, n)
-		}
-		return all, nil
-	}}}
-}
-
-// forcedKernels gathers OP=VARIANT pairs. A later pair replaces an earlier one for the same op.
-type forcedKernels map[string]string
-
-func (forcedKernels) allowsNone() bool { return false }
-
-func (forcedKernels) Type() string { return "OP=VARIANT..." }
-
-func (k forcedKernels) String() string {
-	var pairs []string
-	for _, op := range slices.Sorted(maps.Keys(k)) {
-		pairs = append(pairs, op+"="+k[op])
-	}
-	return strings.Join(pairs, " ")
-}
-
-// opNames returns those that a variant can be forced on.
-func opNames() []string {
-	ops := []string{kernels.AllOps}
-	for _, d := range kernels.Defs() {
-		ops = append(ops, d.Name)
-	}
-	return ops
-}
-
-func (k forcedKernels) Set(text string) error {
-	ops := opNames()
-	for pair := range strings.SplitSeq(text, " ") {
-		op, variant, _ := strings.Cut(pair, "=")
-		if !slices.Contains(ops, op) || variant == "" {
-			return fmt.Errorf("it must be OP=VARIANT, with one of the ops %s", strings.Join(ops, ", "))
-		}
-		k[op] = variant
-	}
-	return nil
 }

@@ -28,7 +28,7 @@ func (v *verdictFlags) addCut(flags *pflag.FlagSet) {
 
 func (v *verdictFlags) addReference(flags *pflag.FlagSet, usage string) {
 	flags.Var(path(&v.reference), "reference", usage)
-	flags.Var(number(&v.tolerance, "above 0", func(t float64) bool { return t > 0 }), "tolerance",
+	flags.Var(positive(&v.tolerance), "tolerance",
 		"the yardstick of a 16-bit check, or the largest row error of a float32 one")
 }
 
