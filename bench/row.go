@@ -54,7 +54,7 @@ type row struct {
 	DependentLaunch    bool                `json:"dependent_launch"`
 	Threads            int                 `json:"threads"`
 	TPSize             int                 `json:"tp_size"`
-	EPSize             int                 `json:"ep_size,omitzero"` // if above 1, so that rows of one device stay as they were
+	EPSize             int                 `json:"ep_size,omitzero"` // only if above 1
 	Nodes              int                 `json:"nnodes,omitzero"`  // likewise
 	PageSize           int                 `json:"page_size"`
 	MaxTotalNumTokens  int                 `json:"max_total_num_tokens"`

@@ -12,6 +12,7 @@ import (
 
 	"tacho/bench"
 	"tacho/engine"
+	"tacho/internal/kernelfile"
 )
 
 type abFlags struct {
@@ -52,8 +53,8 @@ func (f *abFlags) run(ctx context.Context) error {
 		return usagef("--watch needs a kernel file to watch; name one with --b")
 	}
 	for _, file := range files {
-		if _, err := os.Stat(file); err != nil {
-			return fmt.Errorf("a kernel file is missing: %w", err)
+		if _, err := kernelfile.Read(file); err != nil {
+			return fmt.Errorf("cannot read a kernel file: %w", err)
 		}
 	}
 	m, err := f.openModel(ctx)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -26,5 +27,14 @@ func TestSizesThatWouldNeverEndAreRefused(t *testing.T) {
 	}
 	if requestRate(new(float64)).Set("1e-300") == nil {
 		t.Error("a rate of 1e-300 is taken")
+	}
+}
+
+func TestAKernelFileThatWouldNeverEndIsRefused(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "llama")
+	must(t, syscall.Mkfifo(u.path("pipe.c"), 0o666))
+	for _, line := range []string{"ab --watch --b", "bench --kernel-file", "check --kernel-file"} {
+		u.refuses(1, line+" pipe.c --model-path m", "pipe.c is not a regular file")
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"tacho/bench"
 	"tacho/bench/check"
+	"tacho/internal/kernelfile"
 )
 
 const nodeTimeout = 10 * time.Minute
@@ -57,7 +58,7 @@ func (f *engineFlags) sharedSettings() (string, error) {
 		}
 	})
 	for _, path := range f.kernelFiles {
-		text, err := os.ReadFile(path)
+		text, err := kernelfile.Read(path)
 		if err != nil {
 			return "", fmt.Errorf("--kernel-file: %w", err)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tacho/engine"
+	"tacho/internal/kernelfile"
 	"tacho/kernels/cuda"
 )
 
@@ -19,7 +20,7 @@ type saved map[string]string
 func readAll(paths []string) saved {
 	s := saved{}
 	for _, path := range paths {
-		text, _ := os.ReadFile(path)
+		text, _ := kernelfile.Read(path) // loading the file reports the error
 		s[path] = string(text)
 	}
 	return s

@@ -213,7 +213,7 @@ INLINE float weight_of(const Tensor *w, int64_t row, int64_t k) {
 // Before they meet int8 weights, inputs are quantised in blocks of this many: kernels.QuantBlock.
 enum { QUANT_BLOCK = 128 };
 
-// Turns some values into integers within ±127, as kernels.Quantize does.
+// Turns some values into integers within ±127, as kernels/quantize.go does.
 typedef struct {
   float scale, inverse;  // the scale is NaN if a value is not finite
 } Quantizer;

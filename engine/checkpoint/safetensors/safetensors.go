@@ -96,11 +96,16 @@ func (f *File) parse(b []byte) error {
 	if err != nil {
 		return fmt.Errorf("has a damaged header (%w); %s", err, again)
 	}
+	var end uint64
 	for name, e := range entries {
+		end = max(end, e.Offsets[1])
 		if e.Offsets[1] > uint64(len(b))-start {
 			return fmt.Errorf("is cut off: it has %d bytes, but its header describes more; %s", len(b), again)
 		}
 		f.Tensors[name] = Tensor{e.DType, e.Shape, b[start:][e.Offsets[0]:e.Offsets[1]]}
+	}
+	if start+end < uint64(len(b)) { // as when a download starts over at the end of its first try
+		return fmt.Errorf("has %d bytes, but its header describes only %d; %s", len(b), start+end, again)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,6 +46,9 @@ func TestAFileReadsBackAndNoPartOfItDoes(t *testing.T) {
 	for n := 1; n < file.Len(); n++ {
 		if _, err := open(t, file.Bytes()[:n]); err == nil || !strings.Contains(err.Error(), "is cut off") {
 			t.Errorf("the first %d bytes gave %v", n, err)
+		}
+		if _, err := open(t, slices.Concat(file.Bytes()[:n], file.Bytes())); err == nil {
+			t.Errorf("the first %d bytes and then the whole file were read", n)
 		}
 	}
 }
