@@ -100,7 +100,7 @@ type Pool struct {
 	threads int
 }
 
-// NewPool starts threads-1 threads; the caller of [Program.Wait] is the last.
+// NewPool starts threads-1 threads; the caller of [Program.Wait] works beside them.
 func NewPool(threads int) (*Pool, error) {
 	pool, err := C.tacho_pool_new(C.int(threads))
 	if pool == nil {

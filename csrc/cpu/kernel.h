@@ -40,7 +40,7 @@ typedef struct {
   bool slow;       // it can run the op, but another variant should
 } Plan;
 
-// What a variant needs of the processor. Of those that fit, the last is the default.
+// What a variant needs of the processor. tacho_rank says which of those that fit is the default.
 typedef enum {
   TIER_PLAIN,
   TIER_PORTABLE,

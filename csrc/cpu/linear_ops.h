@@ -1,6 +1,8 @@
 // How each linear op's arguments become the Linear of linear.h, and its columns become blocks.
 #pragma once
 
+#include "linear.h"
+
 // Defines op_linear, from the fields of Linear that the op's arguments `a` add to matmul's.
 #define LINEAR_OF(op, Args, ...)                               \
   INLINE const Linear *op##_linear(Linear *l, const Args *a) { \
@@ -36,4 +38,9 @@ INLINE Block block_at(const Linear *l, int64_t panel, int64_t apart, int64_t end
     if (is_gated(l)) b.first[n + i] = l->y->shape[1] + b.first[i];
   }
   return b;
+}
+
+// With many rows a job takes one block of neighbouring panels, and the next job the next.
+INLINE Block block_of(const Linear *l, int64_t job) {
+  return block_at(l, job % col_blocks(l) * panels_in_block(l), 1, panels_of_y(l));
 }

@@ -1,4 +1,4 @@
-// What Go calls. Nothing here keeps a Go pointer, calls Go or exits.
+// What Go calls, and what the pool's files share. Nothing here keeps a Go pointer, calls Go or exits.
 #pragma once
 
 #include "kernel.h"

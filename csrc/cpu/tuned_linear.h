@@ -28,7 +28,7 @@ enum {
 static void many_rows(const Linear *l, const Job *job) {
   int64_t rows = l->y->shape[0], height = tile_rows(l->w->type), tiles = ceil_div(rows, height);
   int64_t row_blocks = job->count / col_blocks(l), i = job->index / col_blocks(l);
-  Block b = block_at(l, job->index % col_blocks(l) * panels_in_block(l), 1, panels_of_y(l));
+  Block b = block_of(l, job->index);
   int64_t from = tiles * i / row_blocks * height, to = min(rows, tiles * (i + 1) / row_blocks * height);
   compute(l, &b, from, to, (char *)job->shared, job->local);
 }

@@ -29,7 +29,7 @@ enum {
   TILE_VECTORS = 2,
   TILE_COLS = TILE_VECTORS * LANES,
   CHUNK = 3 * LANES,     // inputs: the first third pairs with the second
-  STRETCH = 16 * CHUNK,  // inputs of one sum; twice as many are 2% faster, and less precise
+  STRETCH = 16 * CHUNK,  // inputs of one sum; more would be less precise
   JOB_ROWS = 256,        // at most
   ENOUGH_ROWS = 40,      // to pay for the widening
 };
@@ -191,10 +191,6 @@ static void multiply_tile(float *sums, bool start, const Inputs *in, const Weigh
       store(kept, sum[r][v] * w->length[v] * in->length[r] + (start ? splat(0) : load(kept)));
     }
   }
-}
-
-INLINE Block block_of(const Linear *l, int64_t job) {
-  return block_at(l, job % col_blocks(l) * panels_in_block(l), 1, panels_of_y(l));
 }
 
 enum { WEIGHT_FLOATS = BLOCK_COLS / TILE_COLS * sizeof(Weights) / sizeof(float) };

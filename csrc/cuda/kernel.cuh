@@ -5,10 +5,6 @@
 #include "../cpu/ops.h"
 #include "ptx.cuh"
 
-#if __CUDA_ARCH__ >= 890
-#include <cuda_fp8.h>
-#endif
-
 using bfloat16 = __nv_bfloat16;
 using float16 = __half;
 
@@ -48,23 +44,37 @@ DEVICE T *shared() {
   return reinterpret_cast<T *>(ptx::shared_memory());
 }
 
+// Two 16-bit elements in one register, the first in the low half.
+template <class T>
+DEVICE uint32_t pack(float first, float second) {
+  uint32_t bits;
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    memcpy(&bits, &pair, sizeof bits);
+  } else {
+    __half2 pair = __floats2half2_rn(first, second);
+    memcpy(&bits, &pair, sizeof bits);
+  }
+  return bits;
+}
+
+template <class T>
+DEVICE float2 unpack(uint32_t bits) {
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    return make_float2(__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000));
+  } else {
+    __half2_raw pair;
+    pair.x = bits, pair.y = bits >> 16;
+    return __half22float2(pair);
+  }
+}
+
 // The types of one byte that a KV cache may have.
 DEVICE bool is_float8(int type) { return type == E4M3 || type == E5M2; }
 
-// Two of them, from the low 16 bits. Each is a float16 with fewer bits, and an e4m3 has a smaller bias.
+// Two of them, from the low 16 bits. An e5m2 is a float16 with fewer bits.
 DEVICE float2 unpack_float8(int type, uint32_t bits) {
-#if __CUDA_ARCH__ >= 890
-  if (type == E4M3) return __half22float2(__nv_cvt_fp8x2_to_halfraw2(bits, __NV_E4M3));
-#endif
-  uint32_t halves = (bits & 0xff) << 8 | (bits & 0xff00) << 16;
-  if (type == E4M3) {
-    const uint32_t rest = halves >> 1 & 0x3f803f80;  // which carries into the next bit only if it is a NaN
-    halves = (halves & 0x80008000) | rest | ((rest + 0x00800080) & 0x40004000);
-  }
-  __half2_raw pair;
-  pair.x = halves, pair.y = halves >> 16;
-  const float2 v = __half22float2(pair);
-  return type == E4M3 ? make_float2(256 * v.x, 256 * v.y) : v;
+  return unpack<float16>(type == E4M3 ? ptx::widen_e4m3(bits) : (bits & 0xff) << 8 | (bits & 0xff00) << 16);
 }
 
 // Rounds as kernels.Encode does. The GPU's own conversion would hide an infinity as a finite number.
@@ -106,31 +116,6 @@ DEVICE int64_t head_at(const Tensor &t, int64_t row, int64_t head) {
 }
 DEVICE int64_t slot_at(const Tensor &cache, int64_t slot, int64_t head) {
   return slot * cache.stride[1] + head * cache.stride[2];
-}
-
-// Two 16-bit elements in one register, the first in the low half.
-template <class T>
-DEVICE uint32_t pack(float first, float second) {
-  uint32_t bits;
-  if constexpr (std::is_same_v<T, bfloat16>) {
-    __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
-    memcpy(&bits, &pair, sizeof bits);
-  } else {
-    __half2 pair = __floats2half2_rn(first, second);
-    memcpy(&bits, &pair, sizeof bits);
-  }
-  return bits;
-}
-
-template <class T>
-DEVICE float2 unpack(uint32_t bits) {
-  if constexpr (std::is_same_v<T, bfloat16>) {
-    return make_float2(__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000));
-  } else {
-    __half2_raw pair;
-    pair.x = bits, pair.y = bits >> 16;
-    return __half22float2(pair);
-  }
 }
 
 // Eight 16-bit elements, which are one 16-byte access.

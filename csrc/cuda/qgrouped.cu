@@ -26,12 +26,8 @@
 //: launch   qgrouped_first_{op}      grid(experts + staged)  block(256)  shared(128 + 4 * experts)
 //: launch   qgrouped_{op}_{type(w)}  grid(across, ceil(groups, 8))  block(128)  shared(bytes)  when(bits(w) == 8)
 //: launch   qgrouped_{op}_fp4        grid(across, ceil(groups, 8))  block(128)  shared(bytes)  when(bits(w) == 4)
-#include "gemm.cuh"
 #include "groups.cuh"
-#include "qstream.cuh"
-
-constexpr int SIDE = 64, STAGES = 3;
-using Sums = TileSums<float, SIDE, SIDE>;
+#include "qgemm.cuh"
 
 // How many of x's vectors belong to a row.
 template <class Args>
@@ -43,67 +39,42 @@ template <class Args>
 DEVICE void sort_and_stage(const Params<Args> &p) {
   const Args &a = p.args;
   const int row = blockIdx.x - expert_count(a), inputs = inputs_a_row(a);
-  const int form = a.w.type == I8 ? I8 : a.w.type == FP8 ? FP8 : MXFP4;
+  const int form = staged_form(a.w);
   await_inputs();
   if (row < 0) {
-    sort_picks(p, blockIdx.x, SIDE);
+    sort_picks(p, blockIdx.x, QUANT_SIDE);
   } else if constexpr (IS_GATED<Args>) {
-    stage_row(after_groups(p, SIDE), a, row, form);
+    stage_row(after_groups(p, QUANT_SIDE), a, row, form);
   } else {
     MatmulArgs flat = {};  // whose every row is this one
     flat.x = {data<uint16_t>(a.x) + head_at(a.x, row / inputs, row % inputs),
               a.x.type,
               {a.x.shape[0] * inputs, a.x.shape[2]},
               {}};
-    stage_row(after_groups(p, SIDE), flat, row, form);
+    stage_row(after_groups(p, QUANT_SIDE), flat, row, form);
   }
 }
 
 template <class Run, class Args>
 DEVICE void qgrouped(const Params<Args> &p) {
-  using Stream = QuantStream<Run, Run::FORM == MXFP4 ? 4 : 2>;  // as many bytes in flight
-  constexpr int PITCH = Stream::PITCH, CHUNKS = Stream::SCALE_AT / 16 + 1;
   await_inputs();
-  const Group<Args> group(p, SIDE);
-  group.clear_unchosen(SIDE, Sums::PAIRS);
-  const int height = group.x.shape[0], steps = step_count(group), inputs = inputs_a_row(p.args);
+  const Group<Args> group(p, QUANT_SIDE);
+  group.clear_unchosen(QUANT_SIDE, QuantSums::PAIRS);
+  const int height = group.x.shape[0], inputs = inputs_a_row(p.args);
   if (height == 0) return;
-  const int first_pair = group.column_block() * Sums::PAIRS, stage_bytes = ceil_div(height, 8) * 8 * PITCH;
-  const uint8_t *staged = after_groups(p, SIDE);
+  const int first_pair = group.column_block() * QuantSums::PAIRS;
+  const uint8_t *staged = after_groups(p, QUANT_SIDE);
   int *sources = shared<int>();  // the staged row of each pick
-  auto stage = [&](int step) {
-    return reinterpret_cast<uint8_t *>(sources + SIDE) + step % STAGES * stage_bytes;
-  };
-  auto fetch = [&](int step) {
-    ROLLED for (int i = threadIdx.x; step < steps && i < height * CHUNKS; i += Sums::THREADS) {
-      const int row = i / CHUNKS, at = i % CHUNKS * 16;
-      ptx::cp_async(stage(step) + row * PITCH + at,
-                    staged + (step * p.args.x.shape[0] * inputs + sources[row]) * PITCH + at, true);
-    }
-    ptx::cp_async_commit();
-  };
 
-  Stream stream;
-  stream.start(group, first_pair + 8 * warp(), 0, steps, 1);
+  TileStream<Run> stream;
+  stream.start(group, first_pair + 8 * warp(), 0, step_count(group), 1);
   if (int(threadIdx.x) < height)
     sources[threadIdx.x] = inputs > 1 ? group.picks[threadIdx.x] : group.pick(threadIdx.x).x;
   __syncthreads();
-  ROLLED for (int step = 0; step < STAGES - 1; step++) fetch(step);
-  PairSums sums[SIDE / 8];
-  stream.multiply(sums, height, [&](int step) {
-    ptx::cp_async_wait<STAGES - 2>();
-    __syncthreads();  // this step has landed, and all are done with the stage of the one before
-    fetch(step + STAGES - 1);
-    return stage(step);
+  multiply_staged(stream, reinterpret_cast<uint8_t *>(sources + QUANT_SIDE), height, [&](int step, int row) {
+    return staged + (step * p.args.x.shape[0] * inputs + sources[row]) * TileStream<Run>::PITCH;
   });
-
-  __syncthreads();
-  UNROLL for (int i = 0; i < SIDE / 4; i++) {
-    if (const int row = i / 2 * 8 + sum_col() + i % 2; row < height)
-      Sums::sum(row, threadIdx.x / 4) = make_float2(sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]);
-  }
-  __syncthreads();
-  group.template finish<Sums>(first_pair);
+  group.template finish<QuantSums>(first_pair);
 }
 
 #define QGROUPED(op, Args)                                                  \

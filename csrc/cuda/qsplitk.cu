@@ -32,60 +32,32 @@
 //: launch   qsplitk_first_{op}       grid(rows)  block(512)  shared(128)
 //: launch   qsplitk_{op}_{type(w)}   grid(tiles, shares)  block(128)  shared(bytes)  when(bits(w) == 8)
 //: launch   qsplitk_{op}_fp4         grid(tiles, shares)  block(128)  shared(bytes)  when(bits(w) == 4)
-#include "gemm.cuh"
-#include "qstream.cuh"
-
-constexpr int SIDE = 64, STAGES = 3;
-using Sums = TileSums<float, SIDE, SIDE>;
+#include "qgemm.cuh"
 
 template <class Run, class Args>
 DEVICE void qsplitk(const Params<Args> &p) {
-  using Stream = QuantStream<Run, Run::FORM == MXFP4 ? 4 : 2>;  // as many bytes in flight
-  constexpr int PITCH = Stream::PITCH, CHUNKS = Stream::SCALE_AT / 16 + 1;
+  constexpr int PITCH = TileStream<Run>::PITCH;
   const Args &a = p.args;
-  const int rows = a.x.shape[0], down = ceil_div(rows, SIDE), steps = step_count(a);
-  const int first_row = blockIdx.x % down * SIDE, first_pair = blockIdx.x / down * Sums::PAIRS;
-  const int height = min(SIDE, rows - first_row), stage_bytes = ceil_div(height, 8) * 8 * PITCH;
+  const int rows = a.x.shape[0], down = ceil_div(rows, QUANT_SIDE), steps = step_count(a);
+  const int first_row = blockIdx.x % down * QUANT_SIDE, first_pair = blockIdx.x / down * QuantSums::PAIRS;
   const int from = steps * blockIdx.y / gridDim.y, to = steps * (blockIdx.y + 1) / gridDim.y;
   uint8_t *staged = reinterpret_cast<uint8_t *>(p.scratch);
-  auto stage = [&](int step) { return shared<uint8_t>() + step % STAGES * stage_bytes; };
-  auto fetch = [&](int step) {
-    ROLLED for (int i = threadIdx.x; step < to && i < height * CHUNKS; i += Sums::THREADS) {
-      const int at = i / CHUNKS * PITCH + i % CHUNKS * 16;
-      ptx::cp_async(stage(step) + at, staged + (int64_t{step} * rows + first_row) * PITCH + at, true);
-    }
-    ptx::cp_async_commit();
-  };
 
-  Stream stream;
+  TileStream<Run> stream;
   ptx::release_next();
   stream.start(a, first_pair + 8 * warp(), from, to, 1);
   ptx::await_previous();
-  ROLLED for (int step = from; step < from + STAGES - 1; step++) fetch(step);
-  PairSums sums[SIDE / 8];
-  stream.multiply(sums, height, [&](int step) {
-    ptx::cp_async_wait<STAGES - 2>();
-    __syncthreads();  // this step has landed, and all are done with the stage of the one before
-    fetch(step + STAGES - 1);
-    return stage(step);
+  multiply_staged(stream, shared<uint8_t>(), min(QUANT_SIDE, rows - first_row), [&](int step, int row) {
+    return staged + (int64_t{step} * rows + first_row + row) * PITCH;
   });
-
-  __syncthreads();
-  UNROLL for (int i = 0; i < SIDE / 4; i++) {
-    if (const int row = i / 2 * 8 + sum_col() + i % 2; row < height)
-      Sums::sum(row, threadIdx.x / 4) = make_float2(sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]);
-  }
-  __syncthreads();
   float2 *partials = reinterpret_cast<float2 *>(staged + int64_t{steps} * rows * PITCH);
-  if (Sums::add_shares(a, first_row, first_pair, partials, p.counters))
-    Sums::finish(a, first_row, first_pair);
+  if (QuantSums::add_shares(a, first_row, first_pair, partials, p.counters))
+    QuantSums::finish(a, first_row, first_pair);
 }
 
-#define QSPLITK(op, Args)                                                               \
-  KERNEL(qsplitk_first_##op, 512, Params<Args>) {                                       \
-    stage_to_scratch(p, p.args.w.type == I8 ? I8 : p.args.w.type == FP8 ? FP8 : MXFP4); \
-  }                                                                                     \
-  KERNEL(qsplitk_##op##_int8, 128, Params<Args>) { qsplitk<Int8Run>(p); }               \
-  KERNEL(qsplitk_##op##_fp8, 128, Params<Args>) { qsplitk<Fp8Run>(p); }                 \
+#define QSPLITK(op, Args)                                                                       \
+  KERNEL(qsplitk_first_##op, 512, Params<Args>) { stage_to_scratch(p, staged_form(p.args.w)); } \
+  KERNEL(qsplitk_##op##_int8, 128, Params<Args>) { qsplitk<Int8Run>(p); }                       \
+  KERNEL(qsplitk_##op##_fp8, 128, Params<Args>) { qsplitk<Fp8Run>(p); }                         \
   KERNEL(qsplitk_##op##_fp4, 128, Params<Args>) { qsplitk<Fp4Run>(p); }
 FOR_OPS_OF_ANY_TYPE(QSPLITK)

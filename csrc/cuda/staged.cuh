@@ -3,7 +3,7 @@
 // A row is cut into steps of QUANT_BLOCK inputs, each with a float32 scale, and padded with zeros.
 // Their form is named by a type:
 //
-//   FP8, MXFP4, NVFP4   float16, in the order in which a lane widens such weights. The scale is a power
+//   FP8, MXFP4          float16, in the order in which a lane widens such weights. The scale is a power
 //                       of two, so bfloat16 and float16 lose nothing above 2^-28 of the step's largest.
 //   I8                  int8, as the reference rounds them.
 //   E4M3                e4m3, with a power of two.
@@ -15,6 +15,9 @@
 #include "linear.cuh"
 #include "norm.cuh"
 #include "weights.cuh"
+
+// The form that a weight's own variants take. Both FP4 types have the same.
+DEVICE int staged_form(const Tensor &w) { return w.type == I8 ? I8 : w.type == FP8 ? FP8 : MXFP4; }
 
 DEVICE constexpr int staged_bytes(int form) {
   return form == I8 || form == E4M3 ? QUANT_BLOCK : 2 * QUANT_BLOCK;

@@ -5,12 +5,9 @@
 
 constexpr int QUANT_BLOCK = 128;  // kernels.QuantBlock, which is FP8's block too
 
-DEVICE bool is_quantized(const Tensor &w) { return w.type == I8 || w.type >= FP8; }
+DEVICE float e4m3_value(uint32_t code) { return unpack_float8(E4M3, code).x; }
 
-// An e4m3 or an e2m1 is a float16 with fewer bits and a smaller bias.
-DEVICE float e4m3_value(uint32_t code) {
-  return code % 128 == 127 ? NAN : 0x1p8f * unpack<float16>((code & 128) << 8 | (code & 127) << 7).x;
-}
+// An e2m1 is a float16 with fewer bits and a smaller bias.
 DEVICE float e2m1_value(uint32_t code) {
   return 0x1p14f * unpack<float16>((code & 8) << 12 | (code & 7) << 9).x;
 }

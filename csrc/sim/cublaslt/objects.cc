@@ -163,7 +163,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t h
     if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
       preference.workspace_bytes = attribute.as<uint64_t>();
     else if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
-      preference.reduction_schemes = attribute.as<uint32_t>();
+      attribute.as<uint32_t>();  // the one algorithm splits no sum
     else if (name >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES &&
              name <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)
       preference.alignment[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES] = attribute.as<uint32_t>();

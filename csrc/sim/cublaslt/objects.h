@@ -47,7 +47,6 @@ struct Operation {
 struct Preference {
   uint64_t workspace_bytes = 0;
   uint32_t alignment[4] = {256, 256, 256, 256};  // of A, B, C and D
-  uint32_t reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK;
 };
 
 // Each refuses a handle that is null or destroyed.

@@ -82,13 +82,6 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
   });
 }
 
-CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
-  return call(__func__, [&] {
-    require_device(device);
-    pointee(bytes) = settings().memory;
-  });
-}
-
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   return call(__func__, [&] {
     require_device(device);

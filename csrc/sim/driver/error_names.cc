@@ -18,6 +18,7 @@ constexpr Result RESULTS[] = {
     RESULT(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     RESULT(CUDA_ERROR_INVALID_IMAGE, "device kernel image is invalid"),
     RESULT(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    RESULT(CUDA_ERROR_MAP_FAILED, "mapping of buffer object failed"),
     RESULT(CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image is available for execution on the device"),
     RESULT(CUDA_ERROR_OPERATING_SYSTEM, "OS call failed or operation not supported on this OS"),
     RESULT(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),

@@ -46,13 +46,6 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, uns
   });
 }
 
-CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {
-  return call_in_context(__func__, [&](Context &context) {
-    context.executable_graphs.at(executable);
-    forbid_capture(stream_of(context, stream));
-  });
-}
-
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return call_in_context(__func__, [&](Context &context) {
     const Graph &graph = *context.executable_graphs.at(executable);

@@ -123,7 +123,6 @@ struct Gpu {
     OK(cuStreamEndCapture(stream, &graph));
     OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
     OK(cuGraphDestroy(graph));
-    OK(cuGraphUpload(executable, stream));
     return executable;
   }
 };
