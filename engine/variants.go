@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -85,13 +86,28 @@ func (e *Engine) CheckForcedRan() error {
 	if forced := e.ran.lacks(e.Budget.Kernels); forced != "" {
 		return fmt.Errorf("--kernel %s never ran, since no step had that op; drop it, or use lengths that reach it", forced)
 	}
+	idle := e.IdleVariants()
 	for _, name := range e.Budget.Preferred {
-		if !slices.Contains(e.ran.all(), name) {
-			return fmt.Errorf("%s never ran: %s; `tacho op list` shows what fits where", name,
-				cmp.Or(e.misfits[name], "no step had its ops, or another variant was chosen for them"))
+		if idle[name] != nil {
+			return idle[name]
 		}
 	}
 	return nil
+}
+
+// ErrIdleVariant matches the errors of [Engine.IdleVariants].
+var ErrIdleVariant = errors.New("never ran")
+
+// IdleVariants returns the preferred variants that no step so far has run, each with the reason.
+func (e *Engine) IdleVariants() map[string]error {
+	idle := map[string]error{}
+	for _, name := range e.Budget.Preferred {
+		if !slices.Contains(e.ran.all(), name) {
+			idle[name] = fmt.Errorf("%s %w: %s; `tacho op list` shows what fits where", name, ErrIdleVariant,
+				cmp.Or(e.misfits[name], "no step had its ops, or another variant was chosen for them"))
+		}
+	}
+	return idle
 }
 
 // RoundedInputs returns [kernels.E4M3] if a step so far has run a variant that rounds to it, and otherwise zero.

@@ -177,21 +177,26 @@ func (f *fleet) meet(ctx context.Context) error {
 	return nil
 }
 
-// dismiss lets the instances unload, which is when they check that each forced kernel ran.
+// dismiss lets the instances unload, and fails if a preferred variant ran in none. The last go
+// first, since those of generation may still be fetching from the others, or mapping their memory.
 func (f *fleet) dismiss(ctx context.Context) error {
-	for i := range f.instances {
+	late, idle := time.After(exitGrace), map[string]int{}
+	var unused error
+	for i := range slices.Backward(f.instances) {
 		f.tell(i, order{Leave: true})
-	}
-	late := time.After(exitGrace)
-	for left := 0; left < len(f.instances); {
-		switch _, err := f.await(ctx, late); {
-		case errors.Is(err, errLeft):
-			left++
-		case errors.Is(err, errDue):
-			return fmt.Errorf("an instance was killed, since it had not ended %v after the run", exitGrace)
-		case err != nil:
-			return err
+		for left := false; !left; {
+			n, err := f.await(ctx, late)
+			if errors.Is(err, errDue) {
+				return fmt.Errorf("%s was killed, since it had not ended %v after the run", f.instances[i].Name, exitGrace)
+			} else if left = errors.Is(err, errLeft); err != nil && !left {
+				return err
+			}
+			for _, name := range slices.Sorted(maps.Keys(n.Idle)) {
+				if idle[name]++; idle[name] == len(f.instances) {
+					unused = errors.Join(unused, errors.New(n.Idle[name]))
+				}
+			}
 		}
 	}
-	return nil
+	return unused
 }

@@ -3,7 +3,10 @@ package disagg
 import (
 	"bytes"
 	"encoding/gob"
+	"errors"
 	"io"
+	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -44,4 +47,47 @@ func TestACauseIsHeardBeforeItsEcho(t *testing.T) {
 			equal(t, "the fault", err.Error(), want)
 		}
 	})
+}
+
+func TestTheWaitForACauseIsNoPartOfARun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		f := &fleet{news: make(chan news), now: func() time.Duration { return time.Since(start) }, orders: []func(any) error{func(any) error { return nil }}}
+		time.AfterFunc(time.Second, func() { f.listen(t.Context(), 0, "generation", encoded(t, note{Fault: "no link", Echo: true}), nil) })
+		p := newPlay(Options{Contexts: make([]Process, 1)}, f, make([]sample, 1))
+		equal(t, "the fault", p.run(t.Context()).Error(), "generation: no link")
+		equal(t, "the length", p.length, time.Second)
+	})
+}
+
+func TestAContextInstanceOutstaysThoseThatFetchFromIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, start := &fleet{instances: make([]instanceInfo, 2), news: make(chan news)}, time.Now()
+		told := make([]time.Duration, 2)
+		for i := range told {
+			f.orders = append(f.orders, func(any) error {
+				told[i] = time.Since(start)
+				time.AfterFunc(time.Second, func() { f.news <- news{from: i, fault: errLeft} })
+				return nil
+			})
+		}
+		must(t, f.dismiss(t.Context()))
+		equal(t, "when each was told to leave", told, []time.Duration{time.Second, 0})
+	})
+}
+
+func TestAnInstanceTakesItsChildrenAlong(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer reader.Close()
+	var log strings.Builder
+	p, ended := Process{Command: []string{"sh", "-c", "sleep 600 >/dev/null 2>&1 & printf bye"}}, make(chan error)
+	go func() {
+		ended <- p.run(t.Context(), []*os.File{writer}, &labelled{w: &log, label: "one"}, make(chan error, 1))
+	}()
+	equal(t, "it left", errors.Is(<-ended, errLeft), true)
+	equal(t, "its log", log.String(), "one: bye\n")
+	must(t, errors.Join(writer.Close(), reader.SetReadDeadline(time.Now().Add(time.Minute))))
+	_, err = io.ReadAll(reader) // until the child no longer holds the pipe
+	must(t, err)
 }

@@ -19,6 +19,7 @@ import (
 type Instance struct {
 	Generates     bool // else it prefills
 	LongestPrompt int
+	MostRequests  int // at once
 
 	briefing briefing
 	orders   chan order // closed when the coordinator has gone
@@ -46,7 +47,7 @@ func Attend(run func(*Instance) error) error {
 	if err := orders.Decode(&b); err != nil {
 		return errAbandoned
 	}
-	in := &Instance{Generates: b.Generates, LongestPrompt: slices.Max(b.PromptLens), briefing: b, notes: gob.NewEncoder(control)}
+	in := &Instance{Generates: b.Generates, LongestPrompt: slices.Max(b.PromptLens), MostRequests: b.MostRequests, briefing: b, notes: gob.NewEncoder(control)}
 	for i := range b.Peers {
 		peer, err := inherit(firstSocket + 1 + i)
 		if err != nil {
@@ -98,7 +99,7 @@ func (in *Instance) AwaitOthers() error {
 
 // DecodeBatches returns the sizes of decode step that are worth compiling beforehand, if none is to be padded.
 func (in *Instance) DecodeBatches(maxSeqs int) (sizes []int) {
-	for n := 1; in.Generates && n <= min(maxSeqs, in.briefing.MostRequests, maxPrepared); n++ {
+	for n := 1; in.Generates && n <= min(maxSeqs, in.MostRequests, maxPrepared); n++ {
 		sizes = append(sizes, n)
 	}
 	return sizes
@@ -116,7 +117,7 @@ func (in *Instance) preparePrefills(e *engine.Engine) error {
 			steps = append(steps, []int{(n-1)%rows + 1})
 		}
 	}
-	for n := 2; len(lens) == 1 && n <= min(rows/lens[0], in.briefing.MostRequests, maxPrepared); n++ {
+	for n := 2; len(lens) == 1 && n <= min(rows/lens[0], in.MostRequests, maxPrepared); n++ {
 		steps = append(steps, slices.Repeat(lens, n))
 	}
 	steps = steps[:min(len(steps), maxPrepared)]

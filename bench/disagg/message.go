@@ -39,12 +39,13 @@ type order struct {
 	First int32
 }
 
-// A note is what an instance says after a step, at a meeting or as it fails.
+// A note is what an instance says after a step, at a meeting, or as it leaves or fails.
 type note struct {
 	Replies   []reply
 	Iteration *iteration
-	Compiled  int           // programs, since the last meeting
-	Present   *instanceInfo // it has done all that comes before the meeting
+	Compiled  int               // programs, since the last meeting
+	Present   *instanceInfo     // it has done all that comes before the meeting
+	Idle      map[string]string // as it leaves, why each preferred variant that never ran did not
 	Fault     string
 	Echo      bool // the Fault may only follow from the end of another instance
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"time"
 
@@ -42,14 +41,13 @@ type play struct {
 	fleet         *fleet
 	samples       []sample
 	generationFor func(id int) int
-	log           io.Writer // for iterations, if they are logged
 
 	start    time.Duration // on the fleet's clock
 	length   time.Duration
 	records  []record
 	compiled []int // programs, by each instance
 
-	sent, open, prefilling int
+	sent, open, inContext int
 }
 
 func newPlay(o Options, f *fleet, samples []sample) *play {
@@ -86,8 +84,11 @@ func (p *play) run(ctx context.Context) error {
 		switch n, err := p.fleet.await(ctx, due); {
 		case errors.Is(err, errDue):
 			p.prefill()
-		case err != nil:
+		case errors.Is(err, errInterrupted):
 			p.length = p.elapsed()
+			return err
+		case err != nil: // which may have been held back
+			p.length = max(p.length, n.at-p.start)
 			return err
 		default:
 			p.take(n)
@@ -115,7 +116,7 @@ func (p *play) prefill() {
 	for end := min(p.sent+max(p.Group, 1), len(p.samples)); p.sent < end; p.sent++ {
 		r := &p.records[p.sent]
 		r.phase, r.context, r.c0 = prefilling, p.sent%len(p.Contexts), p.elapsed()
-		ids, p.open, p.prefilling = append(ids, p.sent), p.open+1, p.prefilling+1
+		ids, p.open, p.inContext = append(ids, p.sent), p.open+1, p.inContext+1
 	}
 	p.post(ids)
 }
@@ -174,7 +175,7 @@ func (p *play) take(n news) {
 
 func (p *play) takeContext(reply reply, at time.Duration) {
 	r := &p.records[reply.ID]
-	p.prefilling--
+	p.inContext--
 	if r.err, r.inContext = reply.Err, reply.Stay; r.err != "" {
 		p.open--
 	} else {
@@ -183,7 +184,7 @@ func (p *play) takeContext(reply reply, at time.Duration) {
 	switch {
 	case p.Group == 0:
 		p.generate(reply.ID, reply.ID+1)
-	case p.prefilling == 0:
+	case p.inContext == 0:
 		p.generate(reply.ID/p.Group*p.Group, p.sent)
 	}
 }
@@ -207,9 +208,9 @@ func (p *play) takeGeneration(reply reply, at time.Duration) {
 }
 
 func (p *play) logStat(label string, instance int, stat any) {
-	if p.log != nil {
-		fmt.Fprintf(p.log, label+": ", instance)
-		_ = json.NewEncoder(p.log).Encode(stat) // the error comes again with the report
+	if p.LogIterations {
+		text, _ := json.Marshal(stat) // it holds only finite numbers
+		fmt.Fprintf(p.Out, label+": %s\n", instance, text)
 	}
 }
 

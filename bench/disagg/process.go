@@ -27,7 +27,7 @@ type Process struct {
 var errLeft = errors.New("exit status 0")
 
 // run takes the goroutine's thread for good: the process inherits its affinity, and is killed when it ends.
-func (p Process) run(ctx context.Context, sockets []*os.File, log io.Writer, started chan<- error) (err error) {
+func (p Process) run(ctx context.Context, sockets []*os.File, log *labelled, started chan<- error) (err error) {
 	runtime.LockOSThread()
 	cmd := exec.CommandContext(ctx, p.Command[0], p.Command[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = log, log, sockets, time.Second
@@ -47,7 +47,10 @@ func (p Process) run(ctx context.Context, sockets []*os.File, log io.Writer, sta
 	if started <- err; err != nil {
 		return err
 	}
-	return cmp.Or(cmd.Wait(), errLeft)
+	err = cmd.Wait()
+	_ = cmd.Cancel() // for what it has left behind, if anything
+	log.flush()
+	return cmp.Or(err, errLeft)
 }
 
 // A labelled writer starts each line with its label.
@@ -65,5 +68,12 @@ func (l *labelled) Write(text []byte) (int, error) {
 		}
 		fmt.Fprintf(l.w, "%s: %s\n", l.label, line)
 		l.rest = rest
+	}
+}
+
+// flush ends a line that was begun.
+func (l *labelled) flush() {
+	if len(l.rest) > 0 {
+		fmt.Fprintln(l)
 	}
 }

@@ -107,15 +107,15 @@ func (s *summary) row() row {
 
 // row has each phase that the request finished.
 func (r record) row(inputLen int) requestRow {
-	phase := func(instance int, sent, replied time.Duration, s stay) contextRow {
+	stayed := func(instance int, sent, replied time.Duration, s stay) contextRow {
 		return contextRow{instance, finite(ms(sent)), finite(ms(replied)), finite(ms(s.Wait)), s.Cached}
 	}
 	row := requestRow{InputLen: inputLen, OutputIDs: r.tokens, Finished: r.phase == finished, Error: r.err}
 	if r.phase >= prefilled {
-		row.Context = new(phase(r.context, r.c0, r.c1, r.inContext))
+		row.Context = new(stayed(r.context, r.c0, r.c1, r.inContext))
 	}
 	if g := r.inGen; row.Finished {
-		row.Generation = &generationRow{phase(r.generation, r.g0, r.g2, g), finite(ms(r.g1)), finite(ms(g.Transfer)), g.Bytes, g.Preemptions}
+		row.Generation = &generationRow{stayed(r.generation, r.g0, r.g2, g), finite(ms(r.g1)), finite(ms(g.Transfer)), g.Bytes, g.Preemptions}
 	}
 	return row
 }

@@ -83,17 +83,13 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	out := bufio.NewWriter(o.Out)
 	p := newPlay(o, f, samples)
-	if o.LogIterations {
-		p.log = out
-	}
 	fmt.Fprintf(o.Progress, "sending %d requests\n", len(samples))
 	cut := p.run(ctx)
 	if cut != nil {
 		f.kill()
 	}
-	s := summarize(p, cut)
+	s, out := summarize(p, cut), bufio.NewWriter(o.Out)
 	s.report(out)
 	err = errors.Join(out.Flush(), s.save())
 	for i, n := range p.compiled {

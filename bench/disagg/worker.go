@@ -68,7 +68,7 @@ func (w *worker) work() error {
 			case !ok:
 				return errAbandoned
 			case o.Leave:
-				return nil
+				return w.leave()
 			case o.Prompt == nil:
 				w.called = true
 			default:
@@ -80,6 +80,14 @@ func (w *worker) work() error {
 			}
 		}
 	}
+}
+
+func (w *worker) leave() error {
+	idle := map[string]string{}
+	for name, err := range w.e.IdleVariants() {
+		idle[name] = err.Error()
+	}
+	return w.notes.Encode(note{Idle: idle})
 }
 
 // speak sends the note, if there is something in it.

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"tacho/bench/disagg"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
 	"tacho/kernels"
@@ -87,6 +88,7 @@ type disaggRow struct {
 	Instances    []struct {
 		Ranks  int `json:"tp_size"`
 		Tokens int `json:"max_total_num_tokens"`
+		Seqs   int `json:"max_batch_size"`
 		GPUs   []int
 	}
 	Requests []struct {
@@ -149,6 +151,9 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 	_, row = u.disaggregate(onePair+"--enable_kv_cache_reuse --concurrency 1", want)
 	check("reused by the first two", []int{row.Requests[0].Context.Cached, row.Requests[1].Context.Cached}, []int{0, 12})
 
+	_, row = u.disaggregate(onePair+"--chunked-prefill-size 5", want)
+	check("sequences in a step of five tokens", row.Instances[1].Seqs, 5)
+
 	windowed := u.alone(samples, engine.Options{Windows: []int{8, 6}, Sinks: 2})
 	check("the window changes nothing", slices.EqualFunc(windowed, want, slices.Equal), false)
 	u.disaggregate(onePair+"--max_attention_window 8,6 --sink_token_len 2", windowed)
@@ -170,6 +175,29 @@ func TestDisaggregatedRequestsGetTheTokensOfOneEngine(t *testing.T) {
 
 	u.run(0, "report r.jsonl --output r.html")
 	u.run(0, "compare r.jsonl --old-run default#1 --new-run default#4").prints("median TTFT", "flags.static_emulated_batch_size")
+}
+
+func TestAKernelFileMustRunInSomeInstance(t *testing.T) {
+	t.Parallel()
+	u := newKernelWriter(t, "llama")
+	u.writeWorkload(someSamples()[:1])
+	u.plant("long.c", "embed plain --device cpu", "PLAIN_BY_ROW(embed, EmbedArgs, y, run)", `static Plan plan(const void *args, int threads) {
+  int64_t rows = ((const EmbedArgs *)args)->y.shape[0];
+  return rows < 10 ? (Plan){.misfit = "needs ten rows"} : (Plan){.phases = {{run, rows}}};
+}
+VARIANT(embed, "plain", TIER_PLAIN, plan)`)
+	u.run(0, disaggregated+onePair+"--kernel-file long.c")
+	u.run(1, disaggregated+onePair+"--kernel-file long.c --max_prompt_len 9").says("never ran", "needs ten rows")
+}
+
+func TestGraphsAreKeptForBatchesThatTheLoadCanReach(t *testing.T) {
+	f := disaggFlags{engineFlags: &engineFlags{}, graphsKept: 2}
+	f.options.DecodeBatches = []int{1, 2, 4, 8, 16, 32}
+	for most, want := range map[int][]int{1: {1}, 2: {1, 2}, 5: {2, 8}, 99: {4, 32}} {
+		if got := f.decodeBatches(&disagg.Instance{Generates: true, MostRequests: most}); !slices.Equal(got, want) {
+			t.Errorf("%d requests at once get the graphs %v, want %v", most, got, want)
+		}
+	}
 }
 
 func TestAGroupIsNeverSplitByItsArrival(t *testing.T) {
@@ -288,6 +316,7 @@ func TestBenchDisaggRefuses(t *testing.T) {
 		"--max_batch_sizes 1,2,3": "3 values for 2 instances", "--enable_chunked_context_per_instance maybe": "true or false", "--tp_size 1,3": "--tp-size 3",
 		"--device_ids_for_instances [[0]]": "each of the 2 instances", "--device_ids_for_instances [[0],[1,1]]": "none twice",
 		"--device_ids_for_instances [[0],[1,2]]": "--tp_size is 1", "--sink_token_len 4 --max_attention_window 4": "--sink_token_len",
+		"--multi_block_mode=false --kernel attn_decode=portable": "drop it or the --kernel",
 		"--beam_width 2": "greedy", "--kv_onboard_blocks=false": "--kv_onboard_blocks", "--gpu_weights_percent 0.5": "0.5 is not supported",
 		"--enable_batch_size_tuning": "batch size", "--medusa_choices [[0]]": "speculative", "--model-path m": "--context_engine_dirs", "--dp-size 2": "--dp-size 2",
 	} {

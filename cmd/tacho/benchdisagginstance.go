@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -24,10 +26,12 @@ func (f *disaggFlags) attend(ctx context.Context) error {
 		f.model, f.device, f.threads, f.ranks.Ranks, f.ranks.GPUs = f.dirs()[s.Index], s.Device, s.Threads, s.Ranks, s.GPUs
 		o := &f.options
 		o.MaxSeqs, o.PrefillRows = valueFor(s.Index, f.batchSizes, serverBatch), valueFor(s.Index, f.stepTokens, o.PrefillRows)
-		o.MaxSeqs = min(o.MaxSeqs, valueFor(s.Index, f.stepTokens, o.MaxSeqs)) // each takes a token
+		if o.PrefillRows > 0 {
+			o.MaxSeqs = min(o.MaxSeqs, o.PrefillRows) // each takes a token
+		}
 		if s.GPUs != nil {
 			if f.gpu.GPU = s.GPUs[0]; !f.multiBlock {
-				o.Kernels["attn_decode"] = cmp.Or(o.Kernels["attn_decode"], "plain")
+				o.Kernels["attn_decode"] = "plain"
 			}
 		}
 
@@ -53,16 +57,21 @@ func (f *disaggFlags) attend(ctx context.Context) error {
 			}
 		}
 		err = m.run(ctx, func(e *engine.Engine) error { return in.Serve(ctx, e, m.Checkpoint, chunked) })
+		if errors.Is(err, engine.ErrIdleVariant) { // another instance may have run it, which the coordinator knows
+			err = nil
+		}
 		return cmp.Or(context.Cause(ctx), err)
 	})
 }
 
-// decodeBatches returns the sizes of decode step that are compiled before the run: an even choice of the graphs, if there are any.
+// decodeBatches returns the sizes of decode step that are compiled before the run: an even choice of the graphs that the load can reach, if there are any.
 func (f *disaggFlags) decodeBatches(in *disagg.Instance) (sizes []int) {
 	graphs := f.options.DecodeBatches
 	if graphs == nil || !in.Generates {
 		return in.DecodeBatches(f.options.MaxSeqs)
 	}
+	enough, _ := slices.BinarySearch(graphs, in.MostRequests)
+	graphs = graphs[:min(enough+1, len(graphs))]
 	kept := min(cmp.Or(f.graphsKept, len(graphs)), len(graphs))
 	for i := range kept {
 		sizes = append(sizes, graphs[(i+1)*len(graphs)/kept-1])

@@ -171,6 +171,9 @@ func (f *disaggFlags) shareHost(seats []seat) error {
 		ranks += s.Ranks
 	}
 	pinnable, err := pinnableCPUs()
+	if err != nil {
+		return err
+	}
 	for i := range seats {
 		s := &seats[i]
 		if s.Threads = cmp.Or(f.threads, max(cores/ranks, 1)*s.Ranks); s.GPUs != nil {
@@ -189,7 +192,7 @@ func (f *disaggFlags) shareHost(seats []seat) error {
 	if threads > cores {
 		f.log.warnf("the instances have %d threads and this process %d cores, so each slows the others", threads, cores)
 	}
-	return err
+	return nil
 }
 
 // pinnableCPUs returns those of this process if ranks are to be pinned. Left to themselves, all instances would take the first.

@@ -42,6 +42,8 @@ func (f *disaggFlags) settleRun() error {
 		return usagef("--static_emulated_batch_size sends a group when the last has ended, and not at a --request_rate; drop one")
 	case f.graphs && f.gpu.noGraphs:
 		return usagef("--cuda_graph_mode contradicts --disable-cuda-graph; drop one")
+	case !f.multiBlock && f.options.Kernels["attn_decode"] != "":
+		return usagef("--multi_block_mode=false stands for --kernel attn_decode=plain; drop it or the --kernel")
 	case given("mem-fraction-static") && f.kvFractions != nil:
 		return usagef("--kv_cache_free_gpu_mem_fractions and --mem-fraction-static both size the KV cache; drop one")
 	case given("chunked-prefill-size") && (f.stepTokens != nil || f.chunked != nil):

@@ -33,6 +33,9 @@ func TestAClosedPipeLosesNoResult(t *testing.T) {
 	u.runInto(pipe, 0, "ab --model m --device ref --input-len 4 --output-len 2 --rounds 5")
 	u.runInto(pipe, 1, "check --model m --device ref --reference m/reference.safetensors --tolerance 1e-12")
 
+	u.writeWorkload(someSamples()[:1])
+	u.runInto(pipe, 0, disaggregated+onePair)
+
 	u.write("old", `{"batch_size": 1, "input_len": 1, "output_len": 1, "prefill_latency": 1}`)
 	u.write("new", `{"batch_size": 1, "input_len": 1, "output_len": 1, "prefill_latency": 2}`)
 	u.runInto(pipe, 0, "compare old new --fail-above 200")
