@@ -2,12 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"context"
 	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"tacho/engine/checkpoint/safetensors"
 )
@@ -68,7 +70,9 @@ func (u *user) edit(name string, change func(map[string]safetensors.Tensor)) {
 func (u *user) command(line string, more ...string) *exec.Cmd {
 	self, err := os.Executable()
 	must(u.T, err)
-	cmd := exec.CommandContext(u.Context(), self, append(strings.Fields(line), more...)...)
+	ctx, cancel := context.WithTimeout(u.Context(), 5*time.Minute) // so that one that hangs is named, and ended
+	u.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, self, append(strings.Fields(line), more...)...)
 	cmd.Dir, cmd.Env, cmd.Stdin = u.dir, append([]string{"TACHO_TEST_AS_MAIN=1"}, u.env...), strings.NewReader(u.stdin)
 	return cmd
 }

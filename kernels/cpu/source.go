@@ -33,11 +33,15 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
 		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
 	}
-	return withOwnHeaders(text), ".c", nil
+	return withOwnHeaders(text, map[string]bool{}), ".c", nil
 }
 
-func withOwnHeaders(text string) string {
+func withOwnHeaders(text string, seen map[string]bool) string {
 	return ownHeader.ReplaceAllStringFunc(text, func(line string) string {
-		return withOwnHeaders(strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1))
+		if seen[line] {
+			return ""
+		}
+		seen[line] = true
+		return withOwnHeaders(strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1), seen)
 	})
 }
