@@ -45,6 +45,16 @@ func (c *ceilings) String() string {
 	return text
 }
 
+// caveat returns a line that says so if the device seldom reaches its ceilings.
+func (c *ceilings) caveat() string {
+	const steady = 0.85
+	usual := c.Usual()
+	if usual.Bytes > steady*c.Bytes && usual.FLOPs > steady*c.FLOPs {
+		return ""
+	}
+	return fmt.Sprintf("This machine is unsteady: its median trials reached %.1f GB/s and %.1f GFLOP/s.\n", usual.Bytes/1e9, usual.FLOPs/1e9)
+}
+
 // stale reports whether c is to be measured again after a case: if it is old, or the case came near it.
 func (c *ceilings) stale(r row) bool {
 	if c == nil {
@@ -81,6 +91,9 @@ func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 				}
 			}
 			c.Bytes, *rate = max(c.Bytes, byType[t].Bytes), max(*rate, byType[t].FLOPs)
+			if rate == &c.FLOPs {
+				c.UsualBytes, c.UsualFLOPs = byType[t].UsualBytes, byType[t].UsualFLOPs
+			}
 		}
 	}
 	c.measured = time.Now()

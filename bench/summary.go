@@ -57,7 +57,7 @@ func printSummary(w io.Writer, rows []row) {
 		fmt.Fprintln(w, "The KV cache is synthetic: no prefill ran.")
 	}
 	if r.ceilings != nil {
-		fmt.Fprintf(w, "A floor is the least time that the ceilings allow: %v.\n", r.ceilings)
+		fmt.Fprintf(w, "A floor is the least time that the ceilings allow: %v.\n%s", r.ceilings, r.ceilings.caveat())
 	}
 	table.Print(w, []any{
 		"\nbatch", "\ninput", "\noutput", "prefill\nms", "\nspread", "\ntoken/s", "\nGFLOP/s", "floor\n/ time",

@@ -12,7 +12,8 @@ import (
 )
 
 // BenchmarkLimit gives a step's speed as a percentage of the read bandwidth or the multiply-add rate, whichever
-// binds. On a shared machine those move from second to second, so each step is set against a measurement just before it.
+// binds. On a shared machine those move from second to second, so each step is set against a measurement just before it:
+// the best of its short trials, which no work sustains there, and the median one.
 //
 //	go test ./engine -run - -bench Limit -benchtime 9x
 func BenchmarkLimit(b *testing.B) {
@@ -36,7 +37,7 @@ func BenchmarkLimit(b *testing.B) {
 
 // timeShare times the one step of a batch of requests.
 func timeShare(b *testing.B, e *engine.Engine, batch int, r engine.Request) {
-	var shares []float64
+	shares := map[string][]float64{}
 	for b.Loop() {
 		ceilings, err := e.Backend().(kernels.Gauged).Ceilings(kernels.F32)
 		must(b, err)
@@ -44,9 +45,13 @@ func timeShare(b *testing.B, e *engine.Engine, batch int, r engine.Request) {
 		generate(b, e, slices.Repeat([]engine.Request{r}, batch)...)
 		took, cost := time.Since(start), e.LastStep().Cost
 		cost.Saved = 0
-		floor, _ := ceilings.Floor(cost)
-		shares = append(shares, 100*floor/took.Seconds())
+		for unit, c := range map[string]kernels.Ceilings{"%-of-best": ceilings, "%-of-usual": ceilings.Usual()} {
+			floor, _ := c.Floor(cost)
+			shares[unit] = append(shares[unit], 100*floor/took.Seconds())
+		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(slices.Sorted(slices.Values(shares))[len(shares)/2], "%-of-limit")
+	for unit, all := range shares {
+		b.ReportMetric(slices.Sorted(slices.Values(all))[len(all)/2], unit)
+	}
 }

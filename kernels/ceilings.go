@@ -1,5 +1,7 @@
 package kernels
 
+import "cmp"
+
 // A Gauged Device can measure its own limits.
 type Gauged interface {
 	// Ceilings measures them now, for products in type t, in a fraction of a second.
@@ -10,6 +12,14 @@ type Gauged interface {
 type Ceilings struct {
 	Bytes float64 // read in a second, from beyond the caches
 	FLOPs float64 // in a second, by the fastest instructions that multiply the type
+
+	// Those are the best trials. These are the median ones, if the Device shares its hardware with other work.
+	UsualBytes, UsualFLOPs float64
+}
+
+// Usual returns the rates that can be expected at any moment.
+func (c Ceilings) Usual() Ceilings {
+	return Ceilings{Bytes: cmp.Or(c.UsualBytes, c.Bytes), FLOPs: cmp.Or(c.UsualFLOPs, c.FLOPs)}
 }
 
 // Floor returns the least seconds that work of that cost can take, and

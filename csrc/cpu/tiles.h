@@ -12,8 +12,11 @@ enum {
   STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
   WIDE_ROWS = 32,  // from so many on, block-scaled weights are widened once for all the tiles
   WIDE_STRETCH = 256,
-  AHEAD = 4096,  // bytes of each panel that are prefetched
 };
+
+// The bytes of each panel that are prefetched. A tile that only waits for memory is fastest just ahead of
+// its loads. Taller ones have stretches of work for memory to get further ahead in.
+INLINE int ahead(int rows) { return rows <= 3 ? 1024 : 4096; }
 
 // The sums of a tile fill the registers that the products leave.
 INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
@@ -56,7 +59,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
       vec weights[4];
       UNROLL for (int v = 0; v < vectors; v++) {
         if (v * LANES % PANEL == 0 && (type == F32 || !second))
-          __builtin_prefetch(w[v] + at + 64 * second + AHEAD, 0, 2);
+          __builtin_prefetch(w[v] + at + 64 * second + ahead(rows), 0, 2);
         weights[v] = weights_of(type, w[v] + at, second);
       }
       UNROLL for (int r = 0; r < rows; r++) {
@@ -94,7 +97,8 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     vec sum[TILE_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
-      UNROLL for (int v = 0; v < vectors; v += PANEL / LANES) __builtin_prefetch(w[v] + at + AHEAD, 0, 2);
+      UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
+          __builtin_prefetch(w[v] + at + ahead(rows), 0, 2);
       UNROLL for (int i = 0; i < together; i++) {
         vec weights[4];
         if (rows > 2)
@@ -109,7 +113,8 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
       at += code_bytes(type, together);
     } while ((x += together * sizeof(float)) < end);
     UNROLL for (int v = 0; v < vectors; v++) {
-      if (v * LANES % PANEL == 0) __builtin_prefetch(w[v] + block_scale_at(type, 0, block) + AHEAD, 0, 2);
+      if (v * LANES % PANEL == 0)
+        __builtin_prefetch(w[v] + block_scale_at(type, 0, block) + ahead(rows), 0, 2);
       vec scale = scales_of(type, w[v], lane[v], block);
       UNROLL for (int r = 0; r < rows; r++) {
         float *kept = sums + r * BLOCK_COLS + v * LANES;

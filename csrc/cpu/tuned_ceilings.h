@@ -23,7 +23,7 @@ INLINE void read_streams(const Job *job, int streams, int ahead) {
 static void read_all(const Job *job) {
   int64_t way = ((const CeilingArgs *)job->args)->way;
   if (way == 0) read_streams(job, 2, 0);
-  if (way == 1) read_streams(job, 4, 4096);
+  if (way == 1) read_streams(job, 4, 1024);
   if (way == 2) read_streams(job, 8, 1024);
 }
 

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -25,21 +26,27 @@ func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
 		memory[at] = 1
 	}
 
-	trial := func(best *float64, op string, amount, way int) {
-		if err == nil {
-			var seconds float64
-			seconds, err = d.time(op, abi.Words(nil, buffer.Addr, uint64(amount), uint64(way)))
-			*best = max(*best, float64(amount)/seconds)
-		}
+	trial := func(op string, amount, way int) float64 {
+		seconds, failure := d.time(op, abi.Words(nil, buffer.Addr, uint64(amount), uint64(way)))
+		err = cmp.Or(err, failure)
+		return float64(amount) / seconds
 	}
+	var reads [native.CeilingReadWays][]float64
+	var products []float64
 	for range rounds {
-		for way := range native.CeilingReadWays {
-			trial(&c.Bytes, "read_ceiling", buffer.Bytes(), way)
-			trial(&c.FLOPs, "multiply_ceiling", flopsPerThread*d.info.Threads, int(t))
+		for way := range reads {
+			reads[way] = append(reads[way], trial("read_ceiling", buffer.Bytes(), way))
+			products = append(products, trial("multiply_ceiling", flopsPerThread*d.info.Threads, int(t)))
 		}
 	}
+	for _, rates := range reads {
+		c.Bytes, c.UsualBytes = max(c.Bytes, slices.Max(rates)), max(c.UsualBytes, median(rates))
+	}
+	c.FLOPs, c.UsualFLOPs = slices.Max(products), median(products)
 	return c, err
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // time runs the variant of a ceiling's work that has the most advanced instructions.
 func (d *device) time(op string, args []byte) (seconds float64, err error) {

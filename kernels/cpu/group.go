@@ -97,7 +97,10 @@ func (g *group) Ceilings(t kernels.DType) (kernels.Ceilings, error) {
 	}
 	defer whole.Close()
 	c, err := whole.Ceilings(t)
-	return kernels.Ceilings{Bytes: c.Bytes / float64(all.Ranks), FLOPs: c.FLOPs / float64(all.Ranks)}, err
+	for _, rate := range []*float64{&c.Bytes, &c.FLOPs, &c.UsualBytes, &c.UsualFLOPs} {
+		*rate /= float64(all.Ranks)
+	}
+	return c, err
 }
 
 func (g *group) Close() (err error) {
