@@ -16,18 +16,20 @@ import (
 )
 
 // BenchmarkLoad holds over 5,000 streams and 100,000 chunks a second open against a mock in a process of its own,
-// over TCP and with one chunk to a write. The added TTFT is what the client reports, less the time for which the mock
+// over TCP. Each write costs both sides a segment and its ACK. The added TTFT is what the client reports, less the time for which the mock
 // held that request. Without a prefill, the first token is right behind the headers; with one, it is one chunk among all.
 //
 //	go test ./bench/serving -run - -bench Load -benchtime 1x
 func BenchmarkLoad(b *testing.B) {
 	for _, backend := range []string{"sglang", "vllm-chat"} {
-		for _, prefill := range []time.Duration{0, mockPeriod} {
-			b.Run(fmt.Sprintf("backend=%s/prefill=%v", backend, prefill), func(b *testing.B) {
-				for b.Loop() {
-					benchmarkLoad(b, backend, prefill)
-				}
-			})
+		for _, together := range []int{1, 2, 4} {
+			for _, prefill := range []time.Duration{0, time.Duration(together) * mockPeriod} {
+				b.Run(fmt.Sprintf("backend=%s/chunks-a-write=%d/prefill=%v", backend, together, prefill), func(b *testing.B) {
+					for b.Loop() {
+						benchmarkLoad(b, backend, together, prefill)
+					}
+				})
+			}
 		}
 	}
 }
@@ -38,8 +40,8 @@ const (
 	loadFull, loadEnd = 10, 20
 )
 
-func benchmarkLoad(b *testing.B, backend string, prefill time.Duration) {
-	mock := exec.CommandContext(b.Context(), os.Args[0], backend, fmt.Sprint(prefill > 0))
+func benchmarkLoad(b *testing.B, backend string, together int, prefill time.Duration) {
+	mock := exec.CommandContext(b.Context(), os.Args[0], backend, fmt.Sprint(prefill > 0), fmt.Sprint(together))
 	mock.Env, mock.Stderr = append(os.Environ(), "TACHO_TEST_AS_MOCK=1", "GOMAXPROCS=1"), os.Stderr
 	stop, err := mock.StdinPipe()
 	must(b, err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,7 +26,12 @@ func TestMain(m *testing.M) {
 	if os.Getenv("TACHO_TEST_AS_MOCK") == "" {
 		os.Exit(m.Run())
 	}
-	(&mock{chunks: mockChunks(backends[os.Args[1]].protocol), prefills: check(strconv.ParseBool(os.Args[2]))}).serve()
+	chunks, together := mockChunks(backends[os.Args[1]].protocol), check(strconv.Atoi(os.Args[3]))
+	server := mock{writes: [][]byte{chunks[0]}, period: time.Duration(together) * mockPeriod, prefills: check(strconv.ParseBool(os.Args[2]))}
+	for group := range slices.Chunk(chunks[1:], together) {
+		server.writes = append(server.writes, slices.Concat(group...))
+	}
+	server.serve()
 }
 
 // mockChunks returns what the mock writes for each token: events as full as SGLang's, in HTTP's chunks.
@@ -46,10 +52,11 @@ func mockChunks(p protocol) (all [][]byte) {
 	return all
 }
 
-// A mock is a server on one thread. It writes the headers at once, and then each token alone, when it is due.
+// A mock is a server on one thread. It writes the headers at once, and then makes each write when it is due.
 // Its frequent system calls are raw, which keeps the runtime's other threads off the cores.
 type mock struct {
-	chunks   [][]byte
+	writes   [][]byte
+	period   time.Duration
 	prefills bool // the first token takes a period like the others, and not no time
 
 	queue []mockStream // by due, since all have one period
@@ -64,7 +71,7 @@ type mockStream struct {
 // A mockReport is what the mock has seen of itself, in ms.
 type mockReport struct {
 	Held map[int]float64 // from the kernel's receipt of each request to the write of its first token
-	Late series          // of one write in a hundred
+	Late series          // of each stream's middle write
 }
 
 // serve prints its address and, when its input ends, its report.
@@ -130,7 +137,7 @@ func (m *mock) writeDue() (idle time.Duration) {
 		if idle = time.Until(s.due); idle > 0 {
 			break
 		}
-		if s.next%100 == 50 {
+		if s.next == len(m.writes)/2 {
 			m.Late = append(m.Late, ms(-idle))
 		}
 		m.queue = m.queue[1:]
@@ -143,9 +150,9 @@ func (m *mock) write(s mockStream) {
 	if s.next == 0 {
 		m.Held[s.request] = ms(time.Since(s.came))
 	}
-	chunk := m.chunks[s.next]
+	chunk := m.writes[s.next]
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&chunk[0])), uintptr(len(chunk)), 0, 0, 0)
-	if s.next++; errno == 0 && s.next < len(m.chunks) { // the client reports a stream that broke
+	if s.next++; errno == 0 && s.next < len(m.writes) { // the client reports a stream that broke
 		m.postpone(s)
 	} else {
 		check(0, unix.Close(s.fd))
@@ -153,7 +160,7 @@ func (m *mock) write(s mockStream) {
 }
 
 func (m *mock) postpone(s mockStream) {
-	s.due = s.due.Add(mockPeriod)
+	s.due = s.due.Add(m.period)
 	m.queue = append(m.queue, s)
 }
 
