@@ -66,9 +66,11 @@ func meterTags(source string) (string, error) {
 			unreported += len(tag)
 			continue
 		}
-		switch {
+		switch stray := strings.TrimSpace(wordPattern.ReplaceAllString(body, "")); {
 		case open[1] == '#':
 			fmt.Fprintf(&out, "%s%s #}{%% set _passed = _pass(%d) %s%%}", open, body, unreported, trim)
+		case stray != "": // which Python refuses, and package jinja would skip or misread
+			return "", fmt.Errorf("the tag %.60q has an unexpected %.1q", tag, stray)
 		case nesting(words) > maxNesting:
 			return "", fmt.Errorf("its brackets nest deeper than the limit of %d", maxNesting)
 		case open[1] == '%':
