@@ -9,7 +9,7 @@ type Range struct{ Start, End int }
 // Arrives, once it is Held. The prefix cache had those before them, and the window hides any between.
 func (s *Scheduler) Lacks(seq *Seq) []Range {
 	lacks := []Range{{seq.Computed, seq.PromptLen}}
-	if from, to := s.Unseen(seq, seq.PromptLen); from < to && !s.limits.ReusePrefixes { // a page is remembered only whole
+	if from, to := s.unseen(seq, seq.PromptLen); from < to && !s.limits.ReusePrefixes { // a page is remembered only whole
 		lacks = []Range{{0, from}, {to, seq.PromptLen}}
 	}
 	return slices.DeleteFunc(lacks, func(r Range) bool { return r.Start == r.End })

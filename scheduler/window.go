@@ -1,8 +1,8 @@
 package scheduler
 
-// Unseen returns the positions of seq that the token at a position does not
+// unseen returns the positions of seq that the token at a position does not
 // attend to, nor does any later one. It may be an empty range.
-func (s *Scheduler) Unseen(seq *Seq, position int) (from, to int) {
+func (s *Scheduler) unseen(seq *Seq, position int) (from, to int) {
 	from = s.limits.Sinks
 	return from, max(from, s.WindowStart(seq, position))
 }
@@ -17,7 +17,7 @@ func (s *Scheduler) WindowStart(seq *Seq, position int) int {
 
 // behind returns the part of seq's table that it has no more use for.
 func (s *Scheduler) behind(seq *Seq) (from, to int) {
-	from, to = s.Unseen(seq, seq.Computed)
+	from, to = s.unseen(seq, seq.Computed)
 	return s.pool.PagesFor(from), min(to/s.pool.PageSize(), len(seq.Pages))
 }
 
