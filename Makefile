@@ -13,7 +13,7 @@ tacho:
 # An archive of the program, with CUDA if there is a toolkit, and its manual.
 dist: $(if $(CUDA_HOME),cuda,tacho)
 	set -e; name=tacho-$$(bin/tacho --version | cut -d' ' -f2)-linux-$$(go env GOARCH)$(if $(CUDA_HOME),-cuda); \
-	mkdir -p build; tar -czf build/$$name.tar.gz --owner=0 --group=0 --transform "s|^bin/||; s|^|$$name/|" \
+	mkdir -p build; tar -czf build/$$name.tar.gz --owner=0 --group=0 --transform "s|^bin/||;s|^|$$name/|" \
 		bin/tacho README.md docs bench/check/write_reference.py; \
 	echo build/$$name.tar.gz
 
