@@ -6,7 +6,7 @@ away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
 commit=$(git rev-parse HEAD)
 
-GOBIN=$away/installed go install ./cmd/tacho
+GOBIN=$away/installed go install -buildvcs=auto ./cmd/tacho # the default, unless GOFLAGS turns it off
 tar -xzf "$(make --silent dist | tail -n 1)" -C "$away"
 
 cd "$away"
