@@ -12,15 +12,21 @@ enum {
   STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
   WIDE_ROWS = 32,  // from so many on, block-scaled weights are widened once for all the tiles
   WIDE_STRETCH = 256,
+  IN_FLIGHT = 4096,  // bytes that a lone tile prefetches ahead of its loads, over all its panels
 };
-
-// The bytes of each panel that are prefetched. A tile that only waits for memory is fastest just ahead of
-// its loads. Taller ones have stretches of work for memory to get further ahead in.
-INLINE int ahead(int rows) { return rows <= 3 ? 1024 : 4096; }
 
 // The sums of a tile fill the registers that the products leave.
 INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
 INLINE int tile_vectors(int rows) { return REGISTERS == 32 || rows <= 2 ? 4 : 2; }
+
+// What a tile prefetches of each panel, by the byte that it loads. The tiles of a stretch each take a share
+// of the next, so that memory is as busy during the last as during the first.
+typedef struct {
+  int64_t start, pace;  // the pace is in bytes for each line loaded
+} Ahead;
+
+INLINE int64_t paced(Ahead a, int64_t bytes) { return bytes * a.pace >> 6; }
+INLINE int64_t ahead_of(Ahead a, int64_t at) { return a.start + paced(a, at); }
 
 // The weights for one word of inputs. A unit without dots of bfloat16 takes the two of a pair in turn.
 INLINE vec weights_of(int type, const char *line, int second) {
@@ -35,6 +41,7 @@ typedef struct {
   const char *x;
   int64_t row_bytes;
   const char *w[BLOCK_COLS / LANES];  // for each vector of sums; of a block-scaled type, its panel
+  Ahead ahead;
 } Operands;
 
 // Adds the products of the inputs from `from` to `to` to a tile of sums, from vector `first` on.
@@ -42,7 +49,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
                           int64_t to) {
   const int input = input_type(type), words = input == F32 ? 2 : 1, vectors = tile_vectors(rows);
   const char *x = o->x + from / PIECE * piece_bytes(input), *const *w = o->w + first;
-  const int64_t pitch = o->row_bytes;
+  const int64_t pitch = o->row_bytes, pace = o->ahead.pace * (type == F32 ? 2 : 1);
   sums += first * LANES;
   vec sum[TILE_ROWS][4];
   UNROLL for (int r = 0; r < rows; r++) {
@@ -52,14 +59,14 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
                              : splat(0);
     }
   }
-  int64_t k = 0;
+  int64_t k = 0, ahead = ahead_of(o->ahead, from * PANEL * size_of(type));
   do {
     int64_t at = (from + k) * PANEL * size_of(type);
     UNROLL for (int second = 0; second < words; second++) {
       vec weights[4];
       UNROLL for (int v = 0; v < vectors; v++) {
         if (v * LANES % PANEL == 0 && (type == F32 || !second))
-          __builtin_prefetch(w[v] + at + 64 * second + ahead(rows), 0, 2);
+          __builtin_prefetch(w[v] + ahead + 64 * second, 0, 2);
         weights[v] = weights_of(type, w[v] + at, second);
       }
       UNROLL for (int r = 0; r < rows; r++) {
@@ -67,6 +74,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
         UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(input, sum[r][v], word, weights[v]);
       }
     }
+    ahead += pace;
   } while ((k += words * inputs_in_word(input)) < to - from);
   UNROLL for (int r = 0; r < rows; r++) {
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -98,7 +106,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
       UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
-          __builtin_prefetch(w[v] + at + ahead(rows), 0, 2);
+          __builtin_prefetch(w[v] + ahead_of(o->ahead, at), 0, 2);
       UNROLL for (int i = 0; i < together; i++) {
         vec weights[4];
         if (rows > 2)
@@ -114,7 +122,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     } while ((x += together * sizeof(float)) < end);
     UNROLL for (int v = 0; v < vectors; v++) {
       if (v * LANES % PANEL == 0)
-        __builtin_prefetch(w[v] + block_scale_at(type, 0, block) + ahead(rows), 0, 2);
+        __builtin_prefetch(w[v] + ahead_of(o->ahead, block_scale_at(type, 0, block)), 0, 2);
       vec scale = scales_of(type, w[v], lane[v], block);
       UNROLL for (int r = 0; r < rows; r++) {
         float *kept = sums + r * BLOCK_COLS + v * LANES;
@@ -157,6 +165,10 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
   if (type == NVFP4 && has_code(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
 }
 
+INLINE int64_t bytes_before(int64_t type, int64_t k) {
+  return is_scaled(type) ? piece_at(type, k) : k * PANEL * size_of(type);
+}
+
 // Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
 // stretch.
 static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, const char *copy,
@@ -164,13 +176,12 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
   const int64_t type = l->w->type, depth = l->w->shape[1];
   const int64_t tiles = ceil_div(to - from, tile_rows(type)), height = ceil_div(to - from, tiles);
   const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
-  // With few tiles, a long stretch would leave memory idle while the later ones work.
-  const int64_t stretch = tiles == 1              ? depth
-                          : to - from <= FEW_ROWS ? PIECE
-                          : widens                ? WIDE_STRETCH
-                                                  : STRETCH;
+  // Nothing prefetches a job's first stretch, so it is short unless many tiles make up for the wait.
+  const int64_t stretch = tiles == 1 ? depth : widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
+  const int64_t lead =
+      tiles == 1 ? IN_FLIGHT * PANEL / (tile_vectors(height) * LANES) : bytes_before(type, stretch);
   _Alignas(64) float wide[BLOCK_PANELS][WIDE_STRETCH * PANEL];
-  Operands o = {.row_bytes = row_bytes(l)};
+  Operands o = {.row_bytes = row_bytes(l), .ahead.pace = ceil_div(64, tiles)};
   for (int c = 0; c < BLOCK_COLS; c += LANES)
     o.w[c / LANES] =
         is_scaled(type)
@@ -179,23 +190,25 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
   Ending ending;
   load_ending(&ending, l, b);
   for (int64_t k = 0; k < depth; k += stretch) {
+    const int64_t end = min(k + stretch, depth), at = bytes_before(type, k);
     for (int i = 0; widens && i < BLOCK_PANELS; i++) {
       const char *panel = panel_of(l->w, b->first[i]);
-      widen_scaled(type, wide[i], panel, k, min(k + stretch, depth));
-      prefetch(panel + piece_at(type, k + stretch), piece_at(type, stretch));
+      widen_scaled(type, wide[i], panel, k, end);
+      prefetch(panel + at + lead, lead);
       for (int lane = 0; lane < PANEL; lane += LANES)
         o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane - k * PANEL);
     }
+    o.ahead.start = at + lead - paced(o.ahead, at);
     for (int64_t row = from; row < to; row += height) {
       int64_t rows = min(height, to - row);
       float *tile = sums + (row - from) * BLOCK_COLS;
-      bool last = k + stretch >= depth;
-      for (int64_t r = row; last && r < row + rows; r++)
+      for (int64_t r = row; end == depth && r < row + rows; r++)
         for (int i = 0; i < b->panels; i++)
           __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
       o.x = copy + row * o.row_bytes;
-      multiply(widens ? F32 : type, rows, tile, &o, k, min(k + stretch, depth));
-      if (last) finish(l, b, &ending, row, rows, tile);
+      multiply(widens ? F32 : type, rows, tile, &o, k, end);
+      o.ahead.start += paced(o.ahead, bytes_before(type, end) - at);
+      if (end == depth) finish(l, b, &ending, row, rows, tile);
     }
   }
 }
