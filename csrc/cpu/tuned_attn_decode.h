@@ -46,15 +46,31 @@ INLINE int team_from(const AttnArgs *a, int64_t head) {
 // One KV head of a tile's keys or values.
 typedef struct {
   const char *head;
-  const int64_t *at;  // the offsets of this tile's slots, then of the next tile's
+  const int64_t *at;        // the offsets of the slots
+  const char *const *next;  // for each slot, a head of the next tile
   int64_t dim;
 } Tile;
 
-// Returns where a key's span from element d on lies, and prefetches that of the next tile.
+// Returns where a key's span from element d on lies, and prefetches as much of the next tile.
 INLINE const char *span_of(int type, Tile t, int key, int64_t d) {
-  const char *head = t.head + d * size_of(type);
-  prefetch(head + t.at[SLICE_TILE + key] * size_of(type), SPAN * size_of(type));
-  return head + t.at[key] * size_of(type);
+  prefetch(t.next[key] + d * size_of(type), SPAN * size_of(type));
+  return t.head + (t.at[key] + d) * size_of(type);
+}
+
+// Lists the heads of a tile in the order to prefetch them. They are used a KV head at a time, but memory is
+// faster as four straight streams: through each half of the keys, and of the values.
+static void list_heads(const char **heads, const AttnArgs *a, const int64_t *at) {
+  const char *keys = a->k_cache.data, *values = a->v_cache.data;
+  const int64_t size = size_of(a->k_cache.type), bytes = a->q.shape[2] * size, kv_heads = a->k_cache.shape[2];
+  for (int i = 0; i < SLICE_TILE / 2; i++) {
+    int64_t early = at[i] * size, late = at[SLICE_TILE / 2 + i] * size;
+    for (int64_t h = 0; h < kv_heads; h++, early += bytes, late += bytes)
+      *heads++ = keys + early, *heads++ = values + early, *heads++ = keys + late, *heads++ = values + late;
+  }
+}
+
+INLINE int64_t list_floats(const AttnArgs *a) {
+  return 2 * SLICE_TILE * a->k_cache.shape[2] * sizeof(char *) / sizeof(float);
 }
 
 // What load_span's elements are short of, which the queries and the results make up for.
@@ -219,17 +235,20 @@ static void attend_slice(const Job *job) {
   for (int64_t h = 0; h < heads; h += team_from(a, h))
     partial_of(a, job, job->index, h)->top = splat(-FLT_MAX);
   for (int64_t h = 0; h < heads; h++) load_query(a, job->local + h * dim, s.seq, h);
-  int64_t at[2 * SLICE_TILE];
+  const char **next = (const char **)(job->local + heads * dim);
+  int64_t at[2 * SLICE_TILE];  // of this tile's slots, then of the next one's
   heads_of(at + SLICE_TILE, a, s.seq, 0, s.from, SLICE_TILE, s.to - 1);
   for (int64_t key = s.from; key < s.to; key += SLICE_TILE) {
     memcpy(at, at + SLICE_TILE, sizeof at / 2);
     heads_of(at + SLICE_TILE, a, s.seq, 0, key + SLICE_TILE, SLICE_TILE, s.to - 1);
-    Tile keys = {a->k_cache.data, at, dim}, values = {a->v_cache.data, at, dim};
+    list_heads(next, a, at + SLICE_TILE);
+    Tile keys = {a->k_cache.data, at, next, dim}, values = {a->v_cache.data, at, next + SLICE_TILE, dim};
     for (int64_t first = 0; first < heads; first += group) {
       for (int64_t h = first; h < first + group; h += TEAM)
         attend_tile(type, min(TEAM, first + group - h), partial_of(a, job, job->index, h),
                     job->local + h * dim, keys, values, score_unit(a), s.to - key);
       keys.head += dim * size_of(type), values.head += dim * size_of(type);
+      keys.next += 2 * SLICE_TILE, values.next += 2 * SLICE_TILE;
     }
   }
 }
@@ -282,7 +301,7 @@ static Plan plan_decode(const void *args, int threads) {
   return (Plan){
       .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs * parts}},
       .shared_floats = slices * heads * partial_floats(a),
-      .local_floats = heads * dim,
+      .local_floats = heads * dim + list_floats(a),
       .rounds = BF16_DOTS ? BF16 : 0,
   };
 }
