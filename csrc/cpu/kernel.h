@@ -90,8 +90,8 @@ void tacho_register(Variant *);
 
 // For tuned_ceilings.h. The amount is of bytes, a multiple of CEILING_JOB_BYTES, or of FLOPs.
 typedef struct {
-  const void *data;
-  int64_t amount, way;  // of reading, or the type that is multiplied
+  const char *const *blocks;  // what each job reads
+  int64_t amount, way;        // of reading, or the type that is multiplied
 } CeilingArgs;
 enum { CEILING_JOB_BYTES = 1 << 20, CEILING_READ_WAYS = 3 };
 

@@ -4,11 +4,10 @@
 
 #include "dot.h"
 
-// Reads a job's share as several streams at once.
+// Reads a job's block as several streams at once.
 INLINE void read_streams(const Job *job, int streams, int ahead) {
-  const CeilingArgs *a = job->args;
-  int64_t part = a->amount / job->count / streams;
-  const char *data = (const char *)a->data + job->index * part * streams;
+  const int64_t part = CEILING_JOB_BYTES / streams;
+  const char *data = ((const CeilingArgs *)job->args)->blocks[job->index];
   uvec any[8] = {0};
   for (int64_t at = 0; at < part; at += 64) {
     UNROLL for (int s = 0; s < streams; s++) {

@@ -10,24 +10,26 @@ import (
 	"tacho/kernels/internal/abi"
 )
 
-// Ceilings implements [kernels.Gauged]. Other work on the machine only slows a
-// trial down, so each rate is the best of several short ones.
-func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
+const blockBytes = native.CeilingJobBytes
+
+// Ceilings implements [kernels.Gauged].
+func (d *device) Ceilings(t kernels.DType) (kernels.Ceilings, error) {
+	return d.ceilings(t, d.WeightBlocks(blockBytes))
+}
+
+// ceilings reads the given blocks of weights, and adds to the memory in use only what they lack to overflow
+// the caches. Other work on the machine only slows a trial down, so each rate is the best of several short ones.
+func (d *device) ceilings(t kernels.DType, weights []uint64) (c kernels.Ceilings, err error) {
 	const rounds, flopsPerThread = 3, 5e8
-	jobs := int(min(max(8*d.info.CacheBytes, 256<<20), d.info.Memory/8))/native.CeilingJobBytes + 1
-	buffer, err := d.Alloc(kernels.I32, jobs*native.CeilingJobBytes/4)
+	blocks := int(min(max(8*d.info.CacheBytes, 256<<20), d.info.Memory/8))/blockBytes + 1
+	list, err := d.listBlocks(blocks, weights)
 	if err != nil {
 		return c, err
 	}
-	defer d.Free(buffer) //nolint:errcheck // it was just allocated
-	// Until a page is written, reading it reads one shared page of zeros.
-	memory := d.From(buffer.Addr)
-	for at := 0; at < len(memory); at += 4096 {
-		memory[at] = 1
-	}
+	defer d.Free(list) //nolint:errcheck // it was just allocated
 
 	trial := func(op string, amount, way int) float64 {
-		seconds, failure := d.time(op, abi.Words(nil, buffer.Addr, uint64(amount), uint64(way)))
+		seconds, failure := d.time(op, abi.Words(nil, list.Addr, uint64(amount), uint64(way)))
 		err = cmp.Or(err, failure)
 		return float64(amount) / seconds
 	}
@@ -35,7 +37,7 @@ func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
 	var products []float64
 	for range rounds {
 		for way := range reads {
-			reads[way] = append(reads[way], trial("read_ceiling", buffer.Bytes(), way))
+			reads[way] = append(reads[way], trial("read_ceiling", blocks*blockBytes, way))
 			products = append(products, trial("multiply_ceiling", flopsPerThread*d.info.Threads, int(t)))
 		}
 	}
@@ -44,6 +46,25 @@ func (d *device) Ceilings(t kernels.DType) (c kernels.Ceilings, err error) {
 	}
 	c.FLOPs, c.UsualFLOPs = slices.Max(products), median(products)
 	return c, err
+}
+
+// listBlocks returns memory that starts with the addresses of n resident blocks, and holds those that are not given.
+func (d *device) listBlocks(n int, given []uint64) (kernels.Tensor, error) {
+	const page = 4096
+	listBytes, lacking := (8*n/page+1)*page, max(n-len(given), 0)
+	list, err := d.Alloc(kernels.I32, (listBytes+lacking*blockBytes)/4)
+	if err != nil {
+		return list, err
+	}
+	addresses, memory := abi.Words(nil, given[:n-lacking]...), d.From(list.Addr)
+	for at := listBytes; at < list.Bytes(); at += blockBytes {
+		addresses = abi.Words(addresses, list.Addr+uint64(at))
+	}
+	// Until a page is written, reading it reads one shared page of zeros.
+	for at := listBytes; at < list.Bytes(); at += page {
+		memory[at] = 1
+	}
+	return list, d.Write(list, addresses)
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -96,7 +96,11 @@ func (g *group) Ceilings(t kernels.DType) (kernels.Ceilings, error) {
 		return kernels.Ceilings{}, err
 	}
 	defer whole.Close()
-	c, err := whole.Ceilings(t)
+	var weights []uint64
+	for _, member := range g.members {
+		weights = append(weights, member.(*device).WeightBlocks(blockBytes)...)
+	}
+	c, err := whole.ceilings(t, weights)
 	for _, rate := range []*float64{&c.Bytes, &c.FLOPs, &c.UsualBytes, &c.UsualFLOPs} {
 		*rate /= float64(all.Ranks)
 	}

@@ -30,6 +30,7 @@ type Memory struct {
 	chunk    uint64            // the address of the last weight chunk
 	spare    []byte            // its unused end
 	weights  map[uint64]uint64 // the address of each weight's chunk, by its own
+	filled   map[uint64]int    // the bytes of each chunk that weights have been stored in
 }
 
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
@@ -63,7 +64,7 @@ func (m *Memory) Free(x kernels.Tensor) error {
 		if start = chunk; slices.Contains(slices.Collect(maps.Values(m.weights)), chunk) {
 			return nil
 		}
-		if chunk == m.chunk {
+		if delete(m.filled, chunk); chunk == m.chunk {
 			m.spare = nil
 		}
 	}
@@ -103,9 +104,10 @@ func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threa
 		m.chunk = address(m.spare)
 	}
 	if m.weights == nil {
-		m.weights = map[uint64]uint64{}
+		m.weights, m.filled = map[uint64]uint64{}, map[uint64]int{}
 	}
 	m.weights[address(m.spare)] = m.chunk
+	m.filled[m.chunk] += size
 	dst := m.spare[:size]
 	m.spare = m.spare[size:]
 
@@ -114,6 +116,16 @@ func (m *Memory) Load(t kernels.DType, src kernels.WeightSource, l Layout, threa
 		l.Store(dst, w, src, lo*l.Rows, min(hi*l.Rows, rows)-lo*l.Rows)
 	})
 	return kernels.Weight{Data: w}, nil
+}
+
+// WeightBlocks returns the addresses of as many blocks of a size as lie in the weights, which are resident.
+func (m *Memory) WeightBlocks(size int) (blocks []uint64) {
+	for _, b := range m.mappings {
+		for at := 0; at+size <= m.filled[address(b)]; at += size {
+			blocks = append(blocks, address(b[at:]))
+		}
+	}
+	return blocks
 }
 
 // From returns the bytes from addr to the end of its mapping, or nil if there is none.
