@@ -18,6 +18,8 @@ var (
 	tagParts   = regexp.MustCompile(`(?s)^(..-?)(.*?)(-?)(?:[}%#]\})?$`)
 	// Like package jinja, this skips any other character, such as a no-break space.
 	wordPattern = regexp.MustCompile(`(?s)` + quoted + `|\d+\.\d+(?:[eE][-+]?\d*)?|\w+|\*\*|//|[=!<>]=|[-+*/%<>=,.:|~()[\]{}]`)
+	// Package jinja would end a statement's name at a digit.
+	numbered = regexp.MustCompile(`^\W*[a-z]+\d`)
 )
 
 // split returns the tags of source and the texts around them, of which there is one more.
@@ -57,7 +59,10 @@ func meterTags(source string) (string, error) {
 	for i, tag := range tags {
 		parts, text := tagParts.FindStringSubmatch(tag), texts[i+1]
 		open, body, trim := parts[1], parts[2], parts[3]
-		words := wordPattern.FindAllString(body, -1)
+		words := bracketIndices(wordPattern.FindAllString(body, -1))
+		if open[1] == '%' && numbered.MatchString(body) {
+			return "", fmt.Errorf("the tag %.60q is no known statement", tag)
+		}
 		if open[1] == '%' && len(words) > 0 && (words[0] == "raw" || words[0] == "endraw") {
 			raw = words[0] == "raw"
 		}
@@ -82,6 +87,18 @@ func meterTags(source string) (string, error) {
 		unreported = 0
 	}
 	return out.String(), nil
+}
+
+// bracketIndices turns a.0 into a[0], as Python reads it. Package jinja would take it for an undefined attribute.
+func bracketIndices(words []string) (out []string) {
+	for i, word := range words {
+		if i > 0 && words[i-1] == "." && strings.Trim(word, "0123456789") == "" {
+			out = append(out[:len(out)-1], "[", word, "]")
+		} else {
+			out = append(out, word)
+		}
+	}
+	return out
 }
 
 // lengthAfter returns how much of the text after tag i the minuses leave.

@@ -39,7 +39,7 @@ func FuzzMetering(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, source string) {
 		template, err := Compile(source)
-		if err != nil || strings.Contains(source, "\r") || strings.HasSuffix(source, "\n") {
+		if err != nil || strings.Contains(source, "\r") || strings.HasSuffix(source, "\n") || hasDottedIndex(source) {
 			return
 		}
 		got, err := template.render(nil, &meter{maxSteps: 10_000, maxBytes: 100_000})
@@ -58,6 +58,28 @@ func FuzzMetering(f *testing.F) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	})
+}
+
+func hasDottedIndex(source string) bool {
+	_, tags := split(source)
+	return slices.ContainsFunc(tags, func(tag string) bool {
+		words := wordPattern.FindAllString(tag, -1)
+		return !slices.Equal(words, bracketIndices(words))
+	})
+}
+
+func TestANumberAfterADotIsAnIndex(t *testing.T) {
+	for source, want := range map[string]string{ // as Python's Jinja renders them
+		`{% set m = [{'r': 3}, [4, 5]] %}{{ m.0.r }}{% if m.1 %}{{ (m.1).1 * 1.5 }}{% endif %}`: "37.5",
+		`{% macro f(a=[8].0) %}{{ a }}{% endmacro %}{{ f() }}`:                                  "8",
+	} {
+		if got, err := compile(t, source).Render(nil); got != want || err != nil {
+			t.Errorf("%s gives %q (%v), want %q", source, got, err, want)
+		}
+	}
+	if got, _ := compile(t, `{{ 00 .00 }}`).Render(nil); got != "" {
+		t.Errorf("an index of a number is read as the fraction %s", got)
+	}
 }
 
 func TestRunawaysEnd(t *testing.T) {
@@ -117,6 +139,7 @@ func TestSourcesPastTheLimitsDoNotCompile(t *testing.T) {
 		"{% if\n\n1 %}\n{{ 1 2 }}{% endif %}":  "line 4",
 		"{%!for a in []%}{%else%}0{%endfor%}":  `an unexpected "!"`,
 		"{% for a$ in [0] %}{{a}}{% endfor %}": `an unexpected "$"`,
+		"{% raw0 %}{{ a }}{% endraw %}":        "no known statement",
 	} {
 		if _, err := Compile(source); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", source, err, want)
