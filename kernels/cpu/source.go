@@ -7,10 +7,11 @@ import (
 	"strings"
 
 	native "tacho/csrc/cpu"
+	"tacho/kernels/internal/include"
 )
 
-// ownHeader matches the inclusion of one that is part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`#include "(linear|linear_ops|sampling|scaled|tiles)\.h"\n`)
+// ownHeader matches those that are part of a variant, rather than of all variants' tools.
+var ownHeader = regexp.MustCompile(`^(linear|linear_ops|sampling|scaled|tiles)\.h$`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
@@ -33,15 +34,5 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
 		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
 	}
-	return withOwnHeaders(text, map[string]bool{}), ".c", nil
-}
-
-func withOwnHeaders(text string, seen map[string]bool) string {
-	return ownHeader.ReplaceAllStringFunc(text, func(line string) string {
-		if seen[line] {
-			return ""
-		}
-		seen[line] = true
-		return withOwnHeaders(strings.Replace(readSource(strings.Split(line, `"`)[1]), "#pragma once\n", "", 1), seen)
-	})
+	return include.Expand(text, native.Sources, ownHeader.MatchString), ".c", nil
 }

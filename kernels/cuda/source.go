@@ -11,6 +11,7 @@ import (
 	sources "tacho/csrc/cuda"
 	"tacho/kernels"
 	"tacho/kernels/cuda/internal/decl"
+	"tacho/kernels/internal/include"
 )
 
 // Source implements [kernels.Extensible]. The file holds the variant's headers
@@ -27,24 +28,9 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 	case isLibrary(variants[at]):
 		return "", "", fmt.Errorf("variant %s has no source, since it is NVIDIA's library; copy gemm instead", variant)
 	}
-	text = withHeaders(variants[at].File, map[string]bool{})
+	file, _ := sources.Sources.ReadFile(variants[at].File)
+	text = include.Expand(string(file), sources.Sources, func(header string) bool { return header != "kernel.cuh" })
 	return onlyKernelsOf(op, variants[at].Narrow(text, op)), ".cu", nil
-}
-
-var include = regexp.MustCompile(`(?m)^#include "(\w+\.cuh)"\n`)
-
-func withHeaders(name string, seen map[string]bool) string {
-	text, _ := sources.Sources.ReadFile(name)
-	return include.ReplaceAllStringFunc(strings.Replace(string(text), "#pragma once\n", "", 1), func(line string) string {
-		header := include.FindStringSubmatch(line)[1]
-		if seen[header] {
-			return ""
-		}
-		if seen[header] = true; header == "kernel.cuh" {
-			return line
-		}
-		return "\n" + withHeaders(header, seen)
-	})
 }
 
 // opList matches the macros of linear.cuh that define kernels for several ops.
