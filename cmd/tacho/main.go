@@ -51,7 +51,6 @@ func rootCommand() *cobra.Command {
 	group("Serve, and time servers", benchDisaggCommand(), benchServerCommand(), benchServingCommand(), profileCommand(), serveCommand())
 	group("Read results", compareCommand(), reportCommand())
 	group("Small tools", generateCommand(), infoCommand(), tokenizeCommand())
-	completeValues(root)
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
@@ -81,6 +80,7 @@ func execute(root *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	completeValues(root) // which makes cobra keep the whole tree for good
 	root.SetArgs(line.words())
 	cmd, err := root.ExecuteContextC(context.Background())
 	if errors.Is(err, cuda.ErrFault) {
