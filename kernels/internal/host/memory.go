@@ -64,7 +64,8 @@ func (m *Memory) Free(x kernels.Tensor) error {
 		if start = chunk; slices.Contains(slices.Collect(maps.Values(m.weights)), chunk) {
 			return nil
 		}
-		if delete(m.filled, chunk); chunk == m.chunk {
+		delete(m.filled, chunk)
+		if chunk == m.chunk {
 			m.spare = nil
 		}
 	}
