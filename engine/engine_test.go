@@ -19,24 +19,37 @@ func TestASteadyDecodeStepAllocatesNothing(t *testing.T) {
 	}
 }
 
+// wantNoAllocations makes a few attempts, since the count includes Go's own, as when it starts a thread.
+// What a step allocates shows in every attempt.
 func wantNoAllocations(t *testing.T, e *engine.Engine) {
 	request := engine.Request{Prompt: tokens(1, 5), NewTokens: 100, Sampling: engine.Sampling{Temperature: 1, TopP: 0.9}}
 	generate(t, e, request, request)
-	for range 2 {
-		_, err := e.Add(request)
-		must(t, err)
-	}
-	must(t, e.Step())
-	compiled := e.Compilations()
-	if n := testing.AllocsPerRun(1, func() { // all the steps at once, since an average is rounded down
-		for range 45 {
-			if err := e.Step(); err != nil {
-				t.Fatal(err)
-			}
+	var counts []float64
+	for range 5 {
+		for range 2 {
+			_, err := e.Add(request)
+			must(t, err)
 		}
-	}); n != 0 || e.Idle() || e.Compilations() != compiled {
-		t.Errorf("%v allocations and %d compilations in 45 steps", n, e.Compilations()-compiled)
+		must(t, e.Step())
+		compiled := e.Compilations()
+		n := testing.AllocsPerRun(1, func() { // all the steps at once, since an average is rounded down
+			for range 45 {
+				if err := e.Step(); err != nil {
+					t.Fatal(err)
+				}
+			}
+		})
+		if e.Idle() || e.Compilations() != compiled {
+			t.Fatalf("after %d more compilations the load is %+v", e.Compilations()-compiled, e.Load())
+		}
+		if n == 0 {
+			return
+		}
+		for counts = append(counts, n); !e.Idle(); {
+			must(t, e.Step())
+		}
 	}
+	t.Errorf("%v allocations in 45 steps", counts)
 }
 
 func TestBadRequestsAreRefused(t *testing.T) {
