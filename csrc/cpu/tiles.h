@@ -19,6 +19,11 @@ enum {
 INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
 INLINE int tile_vectors(int rows) { return REGISTERS == 32 || rows <= 2 ? 4 : 2; }
 
+// How far along its panel an input is.
+INLINE int64_t bytes_before(int64_t type, int64_t k) {
+  return is_scaled(type) ? piece_at(type, k) : k * PANEL * size_of(type);
+}
+
 // What a tile prefetches of each panel, by the byte that it loads. The tiles of a stretch each take a share
 // of the next, so that memory is as busy during the last as during the first.
 typedef struct {
@@ -59,9 +64,9 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
                              : splat(0);
     }
   }
-  int64_t k = 0, ahead = ahead_of(o->ahead, from * PANEL * size_of(type));
+  int64_t k = 0, ahead = ahead_of(o->ahead, bytes_before(type, from));
   do {
-    int64_t at = (from + k) * PANEL * size_of(type);
+    int64_t at = bytes_before(type, from + k);
     UNROLL for (int second = 0; second < words; second++) {
       vec weights[4];
       UNROLL for (int v = 0; v < vectors; v++) {
@@ -163,10 +168,6 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
   if (type == FP8 && has_code(FP8)) multiply_scaled_rows(FP8, rows, sums, o, from, to);
   if (type == MXFP4 && has_code(MXFP4)) multiply_scaled_rows(MXFP4, rows, sums, o, from, to);
   if (type == NVFP4 && has_code(NVFP4)) multiply_scaled_rows(NVFP4, rows, sums, o, from, to);
-}
-
-INLINE int64_t bytes_before(int64_t type, int64_t k) {
-  return is_scaled(type) ? piece_at(type, k) : k * PANEL * size_of(type);
 }
 
 // Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
