@@ -43,6 +43,9 @@ func Plan(c model.Config, dev kernels.Info, o Options) (Budget, error) {
 	if o.Context > c.Context && c.Rope == nil {
 		return Budget{}, option.Errorf("{Context} is %d, but the model has learned only %d positions; lower it", o.Context, c.Context)
 	}
+	if o.OneOf > 1 && dev.Ranks > 1 {
+		return Budget{}, option.Errorf("{OneOf} runs one rank alone, but the device is a group of %d", dev.Ranks)
+	}
 	if o.DType == 0 && (c.DType == kernels.BF16 || c.Overflows && c.DType != kernels.F16) {
 		o.DType = kernels.BF16
 	}
@@ -114,7 +117,7 @@ func (b Budget) stateBytes(pages int) int64 {
 }
 
 func (b Budget) shard(rank int) model.Shard {
-	return model.Shard{Rank: rank, Ranks: b.Ranks, ExpertRanks: b.ExpertRanks, MatrixType: b.MatrixType}
+	return model.Shard{Rank: rank, Ranks: max(b.Ranks, b.OneOf), ExpertRanks: b.ExpertRanks, MatrixType: b.MatrixType, Alone: b.OneOf > 1}
 }
 
 func (b Budget) share(dev kernels.Info) int64 { return int64(b.MemFraction * float64(dev.Memory)) }

@@ -57,6 +57,9 @@ func (e *Engine) Fork(o Options) (*Engine, error) {
 	if o.DType != b.DType || o.MatrixType != b.MatrixType {
 		return nil, fmt.Errorf("the weights are loaded as %v, so a fork cannot give them another type", b.MatrixType)
 	}
+	if o.OneOf = cmp.Or(o.OneOf, b.OneOf); o.OneOf != b.OneOf {
+		return nil, errors.New("a fork cannot run another share of the model")
+	}
 	if o.ExpertRanks != b.ExpertRanks {
 		return nil, fmt.Errorf("the experts are spread over %d ranks, so a fork cannot spread them otherwise", b.ExpertRanks)
 	}

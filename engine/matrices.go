@@ -18,24 +18,29 @@ func (b *Budget) planWeights(c model.Config) error {
 	b.types = map[string]kernels.DType{}
 	compact, widened := 0, 0
 	whole := model.NewOutline(c, model.Shard{Ranks: 1, ExpertRanks: 1}, func(parts []model.Tensor) kernels.DType {
-		t := b.DType
-		if !slices.ContainsFunc(parts, func(p model.Tensor) bool { return !b.quantizes(q, p) }) {
-			t, compact = b.MatrixType, compact+1
-		} else if parts[0].PlusOne {
-			t = kernels.F32
+		t := b.typeOf(q, parts[0])
+		if slices.ContainsFunc(parts[1:], func(p model.Tensor) bool { return b.typeOf(q, p) != t }) {
+			t = b.DType
 		}
 		for _, p := range parts {
-			b.types[p.Name], b.Parameters = t, b.Parameters+int64(p.Len())
-			if stored, _ := q.Covers(p); stored && t != b.MatrixType {
-				widened++
-			}
+			b.types[p.Name] = t
 		}
 		return t
 	})
+	for _, p := range whole.Tensors {
+		if !p.Buffer {
+			b.Parameters += int64(p.Len())
+		}
+		if stored, _ := q.Covers(p); b.types[p.Name].Quantized() {
+			compact++
+		} else if stored != 0 && !p.Widened {
+			widened++
+		}
+	}
 	b.tensors = whole.Tensors
 	for rank := range b.Ranks {
 		share := whole
-		if b.Ranks > 1 {
+		if b.shard(rank).Ranks > 1 {
 			share = model.NewOutline(c, b.shard(rank), func(parts []model.Tensor) kernels.DType { return b.types[parts[0].Name] })
 		}
 		b.outlines, b.WeightBytes = append(b.outlines, share), max(b.WeightBytes, share.Bytes)
@@ -47,16 +52,21 @@ func (b *Budget) planWeights(c model.Config) error {
 	return nil
 }
 
-// quantizes reports whether a tensor can have the MatrixType.
-func (b Budget) quantizes(q model.Quantization, t model.Tensor) bool {
-	switch {
+// typeOf returns the type that a tensor would have as a weight by itself.
+func (b Budget) typeOf(q model.Quantization, t model.Tensor) kernels.DType {
+	switch stored, fits := q.Covers(t); {
+	case t.IDs > 0:
+		return kernels.I32
+	case t.Float32:
+		return kernels.F32
+	case t.Widened:
+	case fits:
+		return stored
 	case q.Type != 0:
-		_, fits := q.Covers(t)
-		return fits
-	case b.MatrixType == kernels.I8:
-		return t.Cols > 0 && !t.Table && !t.Router
+	case t.Projection(), b.MatrixType == kernels.I8 && t.Cols > 0 && !t.Table && !t.Unquantized:
+		return b.MatrixType
 	}
-	return t.Projection()
+	return b.DType
 }
 
 func (b *Budget) noteUnused(q model.Quantization, widened int) {

@@ -17,6 +17,9 @@ type Options struct {
 	// ExpertRanks is how many of a group's ranks the experts are spread over. By
 	// default it is one, and each rank has a slice of every expert.
 	ExpertRanks int
+	// OneOf, if above one, cuts the model for so many ranks and runs only the first one's share, on a device alone
+	// and without collectives. That shows what a rank's kernels take; the logits are not the model's.
+	OneOf int
 
 	Context     int     // the longest sequence; by default the model's
 	PageSize    int     // tokens in a page of the KV cache; by default 16

@@ -11,6 +11,7 @@ import (
 type Attention struct {
 	Scale  float64 // of the dot products
 	Window int     // position i sees i-Window+1 to i; zero means from the start
+	Sinks  Tensor  // optional: for each head the score of one more key, whose value is zero
 }
 
 // Attention records causal attention of each row's queries over its sequence's
@@ -29,11 +30,10 @@ func (b *Builder) Attention(y, q Tensor, kv KV, a Attention, in Step) {
 	if windows != nil {
 		a.Window = windows[b.layer]
 	}
-	b.Record(d, []Tensor{y, q, kv.K, kv.V, in.RowStarts, in.Lengths, in.PageStarts, in.Pages}, a.Scale, float64(a.Window))
+	b.Record(d, []Tensor{y, q, kv.K, kv.V, in.RowStarts, in.Lengths, in.PageStarts, in.Pages, a.Sinks}, a.Scale, float64(a.Window))
 }
 
-const attentionOperands = "(q:queries[rows,heads,dim] " + cacheOperands +
-	" row_starts[bounds] lengths[seqs] page_starts[seqs] *page_table[entries]; scale window:count) y[rows,heads,dim]"
+const attentionOperands = "(q:queries[rows,heads,dim] " + cacheOperands + " " + pagedInputs + "; scale window:count) y[rows,heads,dim] + ?sinks[heads]"
 
 var (
 	attnPrefill = define("attn_prefill"+attentionOperands, Def{Args: "AttnArgs", check: checkAttention, cost: prefillCost, reference: attend})
@@ -41,13 +41,10 @@ var (
 )
 
 func checkAttention(d dims) error {
-	switch {
-	case d["heads"]%d["kv_heads"] != 0:
+	if d["heads"]%d["kv_heads"] != 0 {
 		return fmt.Errorf("%d query heads cannot share %d KV heads", d["heads"], d["kv_heads"])
-	case d["bounds"] != d["seqs"]+1:
-		return fmt.Errorf("%d sequences need %d row starts, but there are %d", d["seqs"], d["seqs"]+1, d["bounds"])
 	}
-	return nil
+	return checkBounds(d)
 }
 
 func checkDecode(d dims) error {
@@ -79,7 +76,7 @@ func attentionCost(d dims, batch []Extent) work {
 	var w work
 	for _, e := range batch {
 		w.flops += 4 * d["heads"] * d["dim"] * (pairs(e.Past+e.New) - pairs(e.Past))
-		w.touched += d["kv_heads"] * d["dim"] * (min(e.Past, window-1) + e.New)
+		w.touched += min(e.Past, window-1) + e.New
 	}
 	return w
 }
@@ -105,15 +102,24 @@ func attend(c call) {
 				from = max(0, to-window)
 			}
 			for h := kvHead * group; h < (kvHead+1)*group; h++ {
-				y.setRow(mix(q.row(r, h), keys[from:to], values[from:to], scale), r, h)
+				y.setRow(mix(q.row(r, h), keys[from:to], values[from:to], scale, sinkOf(c.in[7], h)), r, h)
 			}
 		}
 	})
 }
 
-// mix returns softmax(scale·keys·query)·values.
-func mix(query []float64, keys, values [][]float64, scale float64) []float64 {
-	scores := make([]float64, len(keys))
+var noSink = math.Inf(-1)
+
+func sinkOf(sinks view, head int) float64 {
+	if !sinks.Present() {
+		return noSink
+	}
+	return sinks.row()[head]
+}
+
+// mix returns softmax(scale·keys·query)·values, where a sink takes its share too.
+func mix(query []float64, keys, values [][]float64, scale, sink float64) []float64 {
+	scores := append(make([]float64, len(keys), len(keys)+1), sink)
 	for i, key := range keys {
 		scores[i] = scale * floats.Dot(query, key)
 	}

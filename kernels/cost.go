@@ -18,41 +18,54 @@ type Extent struct{ Past, New int }
 // work is what an op's operands alone do not tell of its cost.
 type work struct {
 	flops   int
-	touched int // elements, in each indexed operand
+	touched int // slots, or else rows, of each indexed operand
+	extra   int // the same, of an extra cache
+	scores  int // those that are defined
 }
 
 // Cost returns the op's cost in a step over the given sequences.
-func (op Op) Cost(batch []Extent) Cost {
-	c := op.innerCost(batch)
+func (op Op) Cost(batch []Extent) (c Cost) {
+	for part := range op.Simple() {
+		c.FLOPs += int64(part.work(batch).flops)
+	}
 	c.FLOPs -= int64(math.Round(op.Elsewhere * float64(c.FLOPs)))
 	c.Saved = int64(op.Saves * float64(c.FLOPs))
-	for o, x := range op.Operands() {
-		if !o.Indexed {
-			c.Bytes += int64(MatrixBytes(x.Type, op.rowsRead(o, x), x.Len()/max(x.Shape[0], 1)))
-		}
+	for _, bytes := range op.LeastBytes(batch) {
+		c.Bytes += bytes
 	}
 	return c
 }
 
-// innerCost leaves out the operands that are moved whole, which a fused op
-// does not move between its parts.
-func (op Op) innerCost(batch []Extent) (c Cost) {
-	for _, part := range op.Parts {
-		c = c.Plus(part.innerCost(batch))
-	}
+func (op Op) work(batch []Extent) work {
 	if op.Def.cost == nil {
-		return c
+		return work{}
 	}
-	sizes := op.Dims()
-	for i, name := range op.Def.Attr {
-		sizes[name] = int(op.Attr[i])
+	sizes, _ := op.sizes() // checked when the op was recorded
+	return op.Def.cost(sizes, batch)
+}
+
+// LeastBytes returns each operand's share of [Op.Cost], by name. A table of integers is too small to count.
+func (op Op) LeastBytes(batch []Extent) map[string]int64 {
+	var w work
+	for part := range op.Simple() {
+		own := part.work(batch)
+		w.touched, w.extra, w.scores = w.touched+own.touched, w.extra+own.extra, w.scores+own.scores
 	}
-	w := op.Def.cost(sizes, batch)
-	c.FLOPs += int64(w.flops)
+	least := map[string]int64{}
 	for o, x := range op.Operands() {
-		if o.Indexed && o.Type != I32 { // a page table is too small to count
-			c.Bytes += int64(w.touched * x.Type.Size())
+		switch slot := x.Shape[2] * x.Shape[3] * x.Type.Size(); {
+		case !x.Present():
+		case o.Role == RoleScores:
+			least[o.Name] = int64(w.scores * x.Type.Size())
+		case !o.Indexed:
+			least[o.Name] = int64(MatrixBytes(x.Type, op.rowsRead(o, x), x.Len()/x.Shape[0]))
+		case o.Dims[0] == "extra_pages":
+			least[o.Name] = int64(w.extra * slot)
+		case o.Role.Cache():
+			least[o.Name] = int64(w.touched * slot)
+		case o.Type != I32:
+			least[o.Name] = int64(w.touched * x.Bytes() / x.Shape[0])
 		}
 	}
-	return c
+	return least
 }

@@ -86,23 +86,3 @@ type SharedAccess struct {
 	Least       int64  `json:"least"`
 	MainLoop    bool   `json:"main_loop"`
 }
-
-// LeastBytes returns each operand's share of [Op.Cost], by name. That of a page table is zero.
-func (op Op) LeastBytes(batch []Extent) map[string]int64 {
-	least, indexed := map[string]int64{}, 0
-	for o := range op.Operands() {
-		if o.Indexed && o.Type != I32 {
-			indexed++
-		}
-	}
-	for o, x := range op.Operands() {
-		switch {
-		case !x.Present():
-		case !o.Indexed:
-			least[o.Name] = int64(MatrixBytes(x.Type, op.rowsRead(o, x), x.Len()/x.Shape[0]))
-		case o.Type != I32: // they are touched alike
-			least[o.Name] = op.innerCost(batch).Bytes / int64(indexed)
-		}
-	}
-	return least
-}

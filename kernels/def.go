@@ -20,12 +20,23 @@ type Def struct {
 	Revisions []Revision
 	Run       []*Def // the ops that a [Fusion] is made of
 
-	check     func(dims) error          // what the operands' dimensions do not say
+	check     func(dims) error          // what the signature does not say of the dimensions and attributes
+	valid     func(Op) error            // nor of which operands go together
 	cost      func(dims, []Extent) work // nil for an op that only moves its operands
 	reference func(call)                // nil for a fused op
 	parts     func(*Builder, Op)        // nil for a simple op
 	fed       int                       // the input that takes the result of the op before it in a Fusion
 	links     []link                    // one for each of Run
+}
+
+// checkAll returns the check that makes each of some.
+func checkAll(checks ...func(dims) error) func(dims) error {
+	return func(d dims) (err error) {
+		for _, check := range checks {
+			err = cmp.Or(err, check(d))
+		}
+		return err
+	}
 }
 
 // A Revision is how many tensors, outputs included, and attributes an op had at some time.
@@ -36,6 +47,9 @@ func (d *Def) Operands() []Operand { return slices.Concat(d.Out, d.In) }
 
 // Fused reports whether ops of this kind stand for a list of parts.
 func (d *Def) Fused() bool { return d.parts != nil }
+
+// Chooses reports whether ops of this kind leave open the order of their first output, and close calls in it. See [Op.Lenient].
+func (d *Def) Chooses() bool { return d == selectKeys || d == routeGrouped }
 
 // An Operand describes one tensor of a Def.
 type Operand struct {

@@ -32,6 +32,8 @@ const (
 	// NVFP4 has e2m1 elements, with an E4M3 scale for each 16 inputs of a row
 	// and a float32 scale for each row.
 	NVFP4
+	// E8M0 is a power of two in one byte, for scales.
+	E8M0
 )
 
 var dtypes = [...]struct {
@@ -40,6 +42,7 @@ var dtypes = [...]struct {
 }{
 	{"none", 0}, F32: {"float32", 4}, F16: {"float16", 2}, BF16: {"bfloat16", 2}, I32: {"int32", 4}, F64: {"float64", 8}, I8: {"int8", 1},
 	E4M3: {"float8_e4m3fn", 1}, E5M2: {"float8_e5m2", 1}, FP8: {"fp8", 1}, MXFP4: {"mxfp4", 1}, NVFP4: {"nvfp4", 1},
+	E8M0: {"float8_e8m0fnu", 1},
 }
 
 // String returns the name that PyTorch gives the type, if it has it.
@@ -104,6 +107,10 @@ func Decode[F float32 | float64](dst []F, t DType, src []byte) {
 		for i := range dst {
 			dst[i] = F(e5m2Values[src[i]])
 		}
+	case E8M0:
+		for i := range dst {
+			dst[i] = F(e8m0(src[i]))
+		}
 	}
 }
 
@@ -142,6 +149,10 @@ func Encode[F float32 | float64](dst []byte, t DType, src []F) {
 	case E5M2:
 		for i, v := range src {
 			dst[i] = e5m2.encode(float32(v))
+		}
+	case E8M0:
+		for i, v := range src {
+			dst[i] = byte(min(math.Float32bits(float32(v))&^signBit+1<<22, infinityBits) >> 23)
 		}
 	}
 }

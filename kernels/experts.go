@@ -7,16 +7,16 @@ import (
 	"gonum.org/v1/gonum/floats"
 )
 
-// ExpertMatMul records y[r][i] = x[r][i]·Wᵀ, where W is the matrix of expert
-// chosen[r][i] among those that w stacks. If x has one input in a row, all that row's experts take it.
+// ExpertMatMul records y[r][i] = x[r][i]·Wᵀ + bias, where those are of expert
+// chosen[r][i] among those that l stacks. If x has one input in a row, all that row's experts take it.
 // An id that names none of them, such as [NoExpert], gives zeros.
-func (b *Builder) ExpertMatMul(y, x Tensor, w Weight, chosen Tensor) {
-	b.Record(expertMatmul, []Tensor{y, asHeads(x), w.Data, chosen})
+func (b *Builder) ExpertMatMul(y, x Tensor, l Linear, chosen Tensor) {
+	b.Record(expertMatmul, []Tensor{y, asHeads(x), l.Weight.Data, chosen, l.Bias})
 }
 
 const expertInputs = "@w[stacked,k] chosen[rows,top]"
 
-var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[rows,top,n]", Def{
+var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[rows,top,n] + ?bias[stacked]", Def{
 	check: func(d dims) error {
 		if d["inputs"] != 1 && d["inputs"] != d["top"] {
 			return fmt.Errorf("a row has %d inputs, but must have one, or one for each of its %d experts", d["inputs"], d["top"])
@@ -29,6 +29,10 @@ var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[ro
 	cost: func(d dims, _ []Extent) work { return work{flops: 2 * d["rows"] * d["top"] * d["n"] * d["k"]} },
 	reference: func(c call) {
 		y, x, w, chosen := c.out[0], c.in[0], c.in[1], c.in[2]
+		var bias []float64
+		if c.in[3].Present() {
+			bias = c.in[3].row()
+		}
 		pairsOf := map[int][][2]int{}
 		for r := range y.Shape[0] {
 			for i, expert := range chosen.row(r) {
@@ -45,14 +49,19 @@ var expertMatmul = define("expert_matmul(x[rows,inputs,k] "+expertInputs+") y[ro
 				inputs = append(inputs, x.row(p[0], p[1]%x.Shape[1]))
 			}
 			for i, sum := range c.multiply(inputs, w, expert*y.Shape[2], y.Shape[2]) {
+				if bias != nil {
+					floats.Add(sum, bias[expert*y.Shape[2]:][:y.Shape[2]])
+				}
 				y.setRow(sum, pairs[i][:]...)
 			}
 		}
 	},
 })
 
-// Combine records y[r] += Σ shares[r][i]·x[r][i], in the order of i.
-func (b *Builder) Combine(y, x, shares Tensor) { b.Record(combine, []Tensor{y, x, shares, y}) }
+// Combine records y[r] = residual[r] + Σ shares[r][i]·x[r][i], in the order of i. The residual may be y.
+func (b *Builder) Combine(y, residual, x, shares Tensor) {
+	b.Record(combine, []Tensor{y, x, shares, residual})
+}
 
 const combineOperands = "shares[rows,top] residual[rows,n]) y[rows,n]"
 
@@ -81,7 +90,7 @@ var normExpertsAct = define("norm_experts_act(x[rows,k] "+expertInputs+" norm_we
 		rows, top, width := y.Shape[0], y.Shape[1], y.Shape[2]
 		normed, product := b.Temp(rows, x.Shape[1]), b.Temp(rows, top, 2*width)
 		b.Norm(normed, x, Norm{Weight: op.In[3], Eps: op.Attr[0]})
-		b.ExpertMatMul(product, normed, Weight{op.In[1]}, op.In[2])
+		b.ExpertMatMul(product, normed, Linear{Weight: Weight{op.In[1]}}, op.In[2])
 		b.Activate(y.Reshape(rows*top, width), product.Reshape(rows*top, 2*width), Activation(op.Attr[1]))
 	},
 })
@@ -95,8 +104,8 @@ var expertsAdd = define("experts_add(x[rows,top,k] "+expertInputs+" "+combineOpe
 	parts: func(b *Builder, op Op) {
 		y, x := op.Out[0], op.In[0]
 		product := b.Temp(x.Shape[0], x.Shape[1], y.Shape[1])
-		b.ExpertMatMul(product, x, Weight{op.In[1]}, op.In[2])
-		b.Record(combine, []Tensor{y, product, op.In[3], op.In[4]})
+		b.ExpertMatMul(product, x, Linear{Weight: Weight{op.In[1]}}, op.In[2])
+		b.Combine(y, op.In[4], product, op.In[3])
 	},
 })
 

@@ -93,15 +93,20 @@ func (f *fuser) isRun(ops []Op) bool {
 func (f *fuser) join(ops []Op) (op Op, why string) {
 	run := slices.Clone(ops[:len(f.def.Run)])
 	op = Op{Def: f.def, Layer: run[0].Layer, Parts: run, Out: slices.Clone(run[len(run)-1].Out)}
-	spread := 0 // so many inputs are read across their rows or columns, by a product or by attention
+	op.In, op.Attr = make([]Tensor, len(f.def.In)), make([]float64, len(f.def.Attr))
+	var taken, spread []int // inputs; the second are read across their rows or columns, by a product or by attention
 	for i, part := range run {
-		for j, x := range part.In {
-			if i == 0 || j != part.Def.fed {
-				op.In = append(op.In, x)
+		l := f.def.links[i]
+		for j, own := range l.operands[len(part.Out):] {
+			if at := slices.IndexFunc(f.def.In, func(o Operand) bool { return o.Name == own.Name }); at >= 0 {
+				op.In[at], taken = part.In[j], append(taken, at)
 			}
 		}
+		for j, name := range l.attr {
+			op.Attr[slices.Index(f.def.Attr, name)] = part.Attr[j]
+		}
 		if slices.ContainsFunc(part.Def.In, func(o Operand) bool { return o.Weight || o.Indexed }) {
-			spread = len(op.In)
+			spread = taken
 		}
 		if i < len(run)-1 {
 			op.Out = append(op.Out, Tensor{})
@@ -109,11 +114,11 @@ func (f *fuser) join(ops []Op) (op Op, why string) {
 				op.Out[len(op.Out)-1] = part.Out[0]
 			}
 		}
-		op.Attr, op.Elsewhere = append(op.Attr, part.Attr...), cmp.Or(op.Elsewhere, part.Elsewhere)
+		op.Elsewhere = cmp.Or(op.Elsewhere, part.Elsewhere)
 	}
 	for i, y := range op.Out {
 		for j, x := range op.In {
-			if out, in := f.def.Out[i], f.def.In[j]; out.IsActivation() && in.IsActivation() && y.Overlaps(x) && (j < spread || !y.Coincides(x)) {
+			if out, in := f.def.Out[i], f.def.In[j]; out.IsActivation() && in.IsActivation() && y.Overlaps(x) && (slices.Contains(spread, j) || !y.Coincides(x)) {
 				why = fmt.Sprintf("would write %s over %s, since the model has them in the same memory; let the run end one op later", out.Name, in.Name)
 			}
 		}

@@ -108,9 +108,9 @@ var ropeKVWrite = define("rope_kv_write(qkv[rows,all_heads,dim] "+rotationInputs
 			}
 			switch {
 			case norm.Present() && r.Angles.Present():
-				b.Rope(y, y, r.Angles)
+				b.Rope(y, y, r.Angles, Turn{})
 			case r.Angles.Present():
-				b.Rope(y, qkv.Slice(1, first, n), r.Angles)
+				b.Rope(y, qkv.Slice(1, first, n), r.Angles, Turn{})
 			case !norm.Present():
 				b.Copy(y.Flat(), qkv.Flat().Slice(1, first*dim, n*dim))
 			}

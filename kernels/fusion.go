@@ -50,7 +50,7 @@ func Fusion(name string) (*Def, error) {
 // A link is one op of a fusion, under the fusion's names.
 type link struct {
 	operands []Operand // outputs, then inputs; the one that is fed has no name
-	attr     int       // where its attributes start
+	attr     []string
 }
 
 // wire gives a fusion its signature and its parts.
@@ -68,7 +68,7 @@ func (d *Def) wire() {
 			taken[name] = true
 			return name
 		}
-		l, dims := link{part.Operands(), len(d.Attr)}, map[string]string{"rows": "rows"}
+		l, dims := link{operands: part.Operands()}, map[string]string{"rows": "rows"}
 		if fed := part.In[part.fed]; i > 0 && len(fed.Dims) == len(passed[i-1].Dims) {
 			for j, name := range fed.Dims {
 				dims[name] = passed[i-1].Dims[j]
@@ -88,7 +88,6 @@ func (d *Def) wire() {
 				o.Name = ""
 			case j >= len(part.Out):
 				o.Name = claim(o.Name)
-				d.In = append(d.In, *o)
 			case i == len(d.Run)-1:
 				d.Out = append(d.Out, *o)
 			default:
@@ -97,12 +96,33 @@ func (d *Def) wire() {
 			}
 		}
 		for _, name := range part.Attr {
-			d.Attr = append(d.Attr, claim(name))
+			l.attr = append(l.attr, claim(name))
 		}
-		d.Most, d.links = append(d.Most, part.Most...), append(d.links, l)
+		d.links = append(d.links, l)
 	}
-	d.Out = append(d.Out, passed...)
-	d.Revisions, d.parts = []Revision{{len(d.Out) + len(d.In), len(d.Attr)}}, recordRun
+	d.Out, d.parts = append(d.Out, passed...), recordRun
+	for more := true; more; {
+		more = d.addRevision(len(d.Revisions))
+	}
+}
+
+// addRevision gives a fusion the inputs and attributes that its ops have had since their revision of that number, and reports whether there is one.
+func (d *Def) addRevision(number int) (exists bool) {
+	for i, part := range d.Run {
+		if number >= len(part.Revisions) {
+			continue
+		}
+		from, to, l := Revision{Tensors: len(part.Out)}, part.Revisions[number], d.links[i]
+		if exists = true; number > 0 {
+			from = part.Revisions[number-1]
+		}
+		d.In = append(d.In, slices.DeleteFunc(slices.Clone(l.operands[from.Tensors:to.Tensors]), func(o Operand) bool { return o.Name == "" })...)
+		d.Attr, d.Most = append(d.Attr, l.attr[from.Attrs:to.Attrs]...), append(d.Most, part.Most[from.Attrs:to.Attrs]...)
+	}
+	if exists {
+		d.Revisions = append(d.Revisions, Revision{len(d.Out) + len(d.In), len(d.Attr)})
+	}
+	return exists
 }
 
 func recordRun(b *Builder, op Op) {
@@ -135,7 +155,11 @@ func recordRun(b *Builder, op Op) {
 				tensors[j] = b.Temp(shapeOf(o)...)
 			}
 		}
-		b.Record(part, tensors, op.Attr[l.attr:][:len(part.Attr)]...)
+		var attr []float64
+		for _, name := range l.attr {
+			attr = append(attr, op.Attr[slices.Index(op.Def.Attr, name)])
+		}
+		b.Record(part, tensors, attr...)
 		last = tensors[0]
 	}
 }

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -33,6 +34,31 @@ var matmul = define("matmul(x[rows,k] @w[n,k] ?bias[n]) y[rows,n]", Def{
 				floats.Add(sum, bias.row())
 			}
 			y.setRow(sum, r)
+		}
+	},
+})
+
+// HeadMatMul records y[r][h] = x[r][h]·Wᵀ, where W is head h's among the matrices that w stacks.
+func (b *Builder) HeadMatMul(y, x Tensor, w Weight) { b.Record(headMatmul, []Tensor{y, x, w.Data}) }
+
+var headMatmul = define("head_matmul(x[rows,heads,k] @w[all_n,k]) y[rows,heads,n]", Def{
+	check: func(d dims) error {
+		if d["all_n"] != d["heads"]*d["n"] {
+			return fmt.Errorf("%d heads of %d outputs need as many rows of w, but it has %d", d["heads"], d["n"], d["all_n"])
+		}
+		return nil
+	},
+	cost: func(d dims, _ []Extent) work { return work{flops: 2 * d["rows"] * d["all_n"] * d["k"]} },
+	reference: func(c call) {
+		y, x, w := c.out[0], c.in[0], c.in[1]
+		for h := range y.Shape[1] {
+			inputs := make([][]float64, y.Shape[0])
+			for r := range inputs {
+				inputs[r] = x.row(r, h)
+			}
+			for r, sum := range c.multiply(inputs, w, h*y.Shape[2], y.Shape[2]) {
+				y.setRow(sum, r, h)
+			}
 		}
 	},
 })

@@ -56,7 +56,7 @@ var (
 )
 
 var lookup = Def{
-	cost: func(d dims, _ []Extent) work { return work{touched: d["rows"] * d["n"]} },
+	cost: func(d dims, _ []Extent) work { return work{touched: d["rows"]} },
 	reference: func(c call) {
 		y, table, index := c.out[0], c.in[0], c.in[1]
 		c.each(y.Shape[0], func(r int) { y.setRow(table.row(index.at(r)), r) })

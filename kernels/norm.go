@@ -21,7 +21,7 @@ func (b *Builder) Norm(y, x Tensor, n Norm) {
 // asHeads views each row of a matrix as a single head.
 func asHeads(x Tensor) Tensor {
 	if x.Rank() == 2 {
-		x.Shape, x.Stride = [4]int{x.Shape[0], 1, x.Shape[1]}, [4]int{x.Stride[0], x.Shape[1], 1}
+		return x.Heads(x.Shape[1])
 	}
 	return x
 }
@@ -39,6 +39,27 @@ var norm = define("norm(x[rows,heads,n] weight:gain[n] ?bias[n]; eps center:flag
 				floats.Mul(v, weight.row())
 				if bias.Present() {
 					floats.Add(v, bias.row())
+				}
+				y.setRow(v, r, h)
+			}
+		})
+	},
+})
+
+// GatedNorm records y = n(x)·silu(gate), with an RMS norm of each head.
+func (b *Builder) GatedNorm(y, x, gate Tensor, n Norm) {
+	b.Record(gatedNorm, []Tensor{y, x, gate, n.Weight}, n.Eps)
+}
+
+var gatedNorm = define("gated_norm(x[rows,heads,n] gate[rows,heads,n] weight:gain[n]; eps) y[rows,heads,n]", Def{
+	reference: func(c call) {
+		y, weight := c.out[0], c.in[2].row()
+		c.each(y.Shape[0], func(r int) {
+			for h := range y.Shape[1] {
+				v := c.in[0].row(r, h)
+				scale := 1 / math.Sqrt(floats.Dot(v, v)/float64(len(v))+c.attr[0])
+				for i, gate := range c.in[1].row(r, h) {
+					v[i] *= scale * weight[i] * SiLU.of(gate)
 				}
 				y.setRow(v, r, h)
 			}

@@ -30,6 +30,9 @@ type Op struct {
 	Saves   float64 // likewise
 	Setting Setting // set by Select, if a [Choice] gives the Variant other values than its first
 	Within  *Def    // set by Select: the kind of op that was recorded, which this is or is a part of
+	// Lenient, for [Op.Reference], says that the outputs already hold a variant's choice, of experts or of keys.
+	// Where the op leaves that choice or its order open, the reference then follows it.
+	Lenient bool
 	// Touched is how many experts the rows of an op with experts name, for its
 	// cost. Until someone has counted them it is zero, and uniform routing is assumed.
 	Touched int
@@ -125,7 +128,7 @@ func (op Op) Shape() string {
 	for o, x := range op.Operands() {
 		for j, name := range o.Dims {
 			word := fmt.Sprintf("%s=%d", name, x.Shape[j])
-			if x.Present() && o.Type != I32 && (j > 0 || !o.Indexed) && name != "page_size" && !slices.Contains(words, word) {
+			if x.Present() && (o.Type != I32 || o.Role == RolePicks) && (j > 0 || !o.Indexed) && !strings.HasSuffix(name, "page_size") && !slices.Contains(words, word) {
 				words = append(words, word)
 			}
 		}
@@ -144,8 +147,23 @@ func (op Op) Multiplies() DType {
 // dims holds the size of each named dimension of an op.
 type dims map[string]int
 
+// sizes returns the op's dimensions, and its attributes as whole numbers.
+func (op Op) sizes() (dims, error) {
+	sizes, err := op.bind()
+	for i := 0; err == nil && i < len(op.Attr); i++ {
+		sizes[op.Def.Attr[i]] = int(op.Attr[i])
+	}
+	return sizes, err
+}
+
 func (op *Op) check() error {
-	_, err := op.bind()
+	sizes, err := op.sizes()
+	if err == nil && op.Def.check != nil {
+		err = op.Def.check(sizes)
+	}
+	if err == nil && op.Def.valid != nil {
+		err = op.Def.valid(*op)
+	}
 	return err
 }
 
@@ -169,9 +187,6 @@ func (op Op) bind() (dims, error) {
 			}
 			sizes[name] = x.Shape[j]
 		}
-	}
-	if op.Def.check != nil {
-		return sizes, op.Def.check(sizes)
 	}
 	return sizes, nil
 }

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"gonum.org/v1/gonum/floats"
 
@@ -34,16 +35,49 @@ func (op Op) Reference(m Memory, threads int) {
 				views = append(views, view{})
 			}
 		}
-		part.Def.reference(call{views[:len(part.Out)], views[len(part.Out):], part.Attr, threads, op.Rounds})
+		part.Def.reference(call{part.Def, views[:len(part.Out)], views[len(part.Out):], part.Attr, threads, op.Rounds, op.Lenient})
 	}
 }
 
 // A call is an op as its reference sees it.
 type call struct {
+	def     *Def
 	out, in []view
 	attr    []float64
 	threads int
 	rounds  DType
+	lenient bool
+}
+
+// given returns the choice that a row of an output holds already, if the op is [Op.Lenient].
+func (c call) given(out view, row int) map[int]bool {
+	if !c.lenient {
+		return nil
+	}
+	set := map[int]bool{}
+	for _, v := range out.row(row) {
+		set[int(v)] = true
+	}
+	return set
+}
+
+// setChoice stores a choice whose order is open, with a filler after it. It returns the order.
+func (c call) setChoice(out view, choice []int, filler, row int) []int {
+	values := out.row(row)
+	held := make([]int, len(choice))
+	for i := range held {
+		held[i] = int(values[i])
+	}
+	if c.lenient && slices.Equal(slices.Sorted(slices.Values(held)), slices.Sorted(slices.Values(choice))) {
+		choice = held
+	}
+	for i := range values {
+		if values[i] = float64(filler); i < len(choice) {
+			values[i] = float64(choice[i])
+		}
+	}
+	out.setRow(values, row)
+	return choice
 }
 
 // each runs f for 0 to n-1, in any order.

@@ -3,6 +3,8 @@ package kernels
 import (
 	"fmt"
 	"math"
+
+	"gonum.org/v1/gonum/floats"
 )
 
 // RopeAngles records the rotations of a step, which all its layers share:
@@ -34,11 +36,18 @@ var ropeAngles = define("rope_angles(positions[rows] freqs[pairs]; scale) angles
 	},
 })
 
-// Rope records y = x with each head rotated by its row's angles. Element i is
-// paired with element i + dim/2.
-func (b *Builder) Rope(y, x, angles Tensor) { b.Record(rope, []Tensor{y, x, angles}) }
+// A Turn is how rope rotates a head. The zero value pairs element i with element i + dim/2.
+type Turn struct {
+	Interleaved bool // neighbours are pairs
+	Inverse     bool
+}
 
-var rope = define("rope(x[rows,heads,dim] angles[rows,dim]) y[rows,heads,dim]", Def{
+// Rope records y = x with each head rotated by its row's angles. y may be x, and both a part of wider heads.
+func (b *Builder) Rope(y, x, angles Tensor, t Turn) {
+	b.Record(rope, []Tensor{asHeads(y), asHeads(x), angles}, truth(t.Interleaved), truth(t.Inverse))
+}
+
+var rope = define("rope(x[rows,heads,dim] angles[rows,dim]) y[rows,heads,dim] + ; interleaved:flag inverse:flag", Def{
 	check: func(d dims) error {
 		if d["dim"]%2 != 0 {
 			return fmt.Errorf("the head size must be even, but is %d", d["dim"])
@@ -50,10 +59,12 @@ var rope = define("rope(x[rows,heads,dim] angles[rows,dim]) y[rows,heads,dim]", 
 		half := y.Shape[2] / 2
 		c.each(y.Shape[0], func(r int) {
 			cos, sin := angles.row(r)[:half], angles.row(r)[half:]
+			floats.Scale(1-2*c.attr[1], sin)
 			for h := range y.Shape[1] {
 				v := x.row(r, h)
 				for i := range half {
-					v[i], v[half+i] = v[i]*cos[i]-v[half+i]*sin[i], v[half+i]*cos[i]+v[i]*sin[i]
+					a, b := pairOf(i, half, c.attr[0] != 0)
+					v[a], v[b] = v[a]*cos[i]-v[b]*sin[i], v[b]*cos[i]+v[a]*sin[i]
 				}
 				y.setRow(v, r, h)
 			}

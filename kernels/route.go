@@ -24,18 +24,33 @@ func (r Routing) String() string { return [...]string{"model", "uniform", "skewe
 // A Router turns a row's logits into its experts and their shares.
 type Router struct {
 	Routing   Routing
-	Normalize bool // the softmax is over the chosen experts rather than over all
+	Normalize bool // the shares of the chosen experts add up to one
+	Scoring   Scoring
+
+	// These are for the scorings other than Softmax.
+	Groups, TopGroups int
+	Scale             float64 // of the shares
 }
 
 // Route records the choice of each row's experts, best first, and the softmax
 // of their logits. The choice is exact: of equal logits the first wins, and a
 // NaN counts as infinite, so a row always gets distinct experts that exist.
 // A random routing makes it from the row's draw and the layer instead.
-func (b *Builder) Route(chosen, shares, logits Tensor, r Router, draws Tensor) {
+// Other scorings than [Softmax] may be steered, and have the op route_grouped.
+func (b *Builder) Route(chosen, shares, logits Tensor, r Router, s Steering, in Step) {
 	if r.Routing == ModelRouting {
-		draws = Tensor{}
+		in.Draws = Tensor{}
 	}
-	b.Record(route, []Tensor{chosen, shares, logits, draws}, truth(r.Normalize), truth(r.Routing == SkewedRouting), float64(max(b.layer, 0)))
+	if !s.Table.Present() {
+		in.Tokens = Tensor{}
+	}
+	attr := []float64{truth(r.Normalize), truth(r.Routing == SkewedRouting), float64(max(b.layer, 0))}
+	if r.Scoring == Softmax {
+		b.Record(route, []Tensor{chosen, shares, logits, in.Draws}, attr...)
+		return
+	}
+	b.Record(routeGrouped, []Tensor{chosen, shares, logits, s.Bias, s.Table, in.Tokens, in.Draws},
+		append(attr, truth(r.Scoring == SqrtSoftplus), float64(r.Groups), float64(r.TopGroups), r.Scale)...)
 }
 
 var route = define("route(logits[rows,experts] ?draws[rows]; normalize:flag skewed:flag salt:count) chosen[rows,top] shares[rows,top]", Def{
@@ -128,12 +143,17 @@ func best(merits []float64, n int) []int {
 	for i := range order {
 		order[i] = i
 	}
-	merit := func(i int) float64 {
-		if math.IsNaN(merits[i]) {
+	slices.SortStableFunc(order, func(a, b int) int { return compareMerits(merits[b], merits[a]) })
+	return order[:n]
+}
+
+// compareMerits takes a NaN for infinite.
+func compareMerits(a, b float64) int {
+	merit := func(v float64) float64 {
+		if math.IsNaN(v) {
 			return math.Inf(1)
 		}
-		return merits[i]
+		return v
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(merit(b), merit(a)) })
-	return order[:n]
+	return cmp.Compare(merit(a), merit(b))
 }

@@ -1,5 +1,7 @@
 package kernels
 
+import "slices"
+
 // A Step holds the views of the input buffer that tell ops what this step's
 // rows are. All are I32 vectors. A program fixes their sizes, never their values.
 type Step struct {
@@ -22,8 +24,24 @@ type Step struct {
 	Pages      Tensor // the page tables, end to end
 	StateSlots Tensor // [seqs] where each sequence's own state is, if the model has any
 
+	PageSize int
+	Longest  int          // if the model asks, at least the length of every sequence
+	Groups   []TokenGroup // one for each size that the model compresses
+
 	// These, if set, have a window for each layer, which replaces the model's.
 	DecodeWindows, PrefillWindows []int
+}
+
+// A TokenGroup says, for each row that ends a group of so many tokens, where the group's key
+// goes and at which position the group starts. The other rows have zeros, which is the padding's slot.
+type TokenGroup struct {
+	Every            int
+	Slots, Positions Tensor // [rows]
+}
+
+// Group returns the one of that size.
+func (s Step) Group(every int) TokenGroup {
+	return s.Groups[slices.IndexFunc(s.Groups, func(g TokenGroup) bool { return g.Every == every })]
 }
 
 // Rows returns the number of tokens in the step.
@@ -51,7 +69,7 @@ func (b *Builder) KVWrite(kv KV, k, v, slots Tensor) {
 const cacheOperands = "*k_cache:keys[pages,page_size,kv_heads,dim] *v_cache:values[pages,page_size,kv_heads,dim]"
 
 var kvWrite = define("kv_write(k[rows,kv_heads,dim] v[rows,kv_heads,dim] slots[rows])"+cacheOperands, Def{
-	cost: func(d dims, _ []Extent) work { return work{touched: d["rows"] * d["kv_heads"] * d["dim"]} },
+	cost: func(d dims, _ []Extent) work { return work{touched: d["rows"]} },
 	reference: func(c call) {
 		slots := c.in[2]
 		for i, cache := range c.out {

@@ -91,6 +91,17 @@ func (x Tensor) Reshape(shape ...int) Tensor {
 	return y
 }
 
+// Start returns the first elements of a contiguous tensor, in some shape.
+func (x Tensor) Start(shape ...int) Tensor {
+	return x.Reshape(x.Len()).Slice(0, 0, NewTensor(0, x.Type, shape...).Len()).Reshape(shape...)
+}
+
+// Heads returns a matrix with each of its rows cut into heads of a size.
+func (x Tensor) Heads(dim int) Tensor {
+	x.Shape, x.Stride = [4]int{x.Shape[0], x.Shape[1] / dim, dim}, [4]int{x.Stride[0], dim, 1}
+	return x
+}
+
 // Flat returns x as a matrix with one row for each index of its first dimension.
 func (x Tensor) Flat() Tensor { return x.Reshape(x.Shape[0], x.Len()/x.Shape[0]) }
 

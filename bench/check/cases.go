@@ -21,7 +21,9 @@ type Case struct {
 }
 
 // attends reports whether the lengths of the sequences matter to the op.
-func attends(op kernels.Op) bool { return slices.Contains(op.Def.Attr, "window") }
+func attends(op kernels.Op) bool {
+	return op.Def.Has(kernels.RoleRowStarts) || op.Def.Has(kernels.RolePicks)
+}
 
 // Describe names all that sets the work of an op in a step.
 func Describe(op kernels.Op, batch Batch) string {
@@ -29,8 +31,10 @@ func Describe(op kernels.Op, batch Batch) string {
 	if attends(op) {
 		deepest := slices.MaxFunc(batch, func(a, b kernels.Extent) int { return a.Past - b.Past })
 		shape += fmt.Sprintf(" seqs=%d ctx=%d", len(batch), deepest.Past)
-		if window := op.Attr[slices.Index(op.Def.Attr, "window")]; window > 0 {
-			shape += fmt.Sprintf(" window=%.0f", window)
+		for i, name := range op.Def.Attr {
+			if name == "window" && op.Attr[i] > 0 || name == "every" && op.Attr[i] > 1 {
+				shape += fmt.Sprintf(" %s=%.0f", name, op.Attr[i])
+			}
 		}
 	}
 	return shape
@@ -46,8 +50,10 @@ func (c Case) kind() string {
 		}
 	}
 	for o, x := range c.Operands() {
-		if x.Present() && (o.Weight || o.Dims[0] == "rows") && x.Type != kernels.I32 {
+		if x.Present() && (o.Weight || o.Dims[0] == "rows") && x.Type != kernels.I32 && o.Role != kernels.RoleScores {
 			fmt.Fprint(&b, " ", o.Name, x.Type, x.Stride)
+		} else if x.Present() && o.Optional {
+			b.WriteString(" " + o.Name)
 		}
 	}
 	return b.String()
@@ -180,6 +186,8 @@ func isCheap(dev kernels.Info, c Case) bool {
 	for o, x := range c.Operands() {
 		if o.Dims[0] == "rows" {
 			elements += x.Len()
+		} else if o.Role == kernels.RoleState {
+			elements += len(c.Batch) * x.Len() / x.Shape[0]
 		}
 	}
 	return c.Cost(c.Batch).FLOPs <= flops && elements <= 1<<23

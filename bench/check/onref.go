@@ -53,8 +53,11 @@ func onRef(ctx context.Context, ckpt *checkpoint.Checkpoint, like *engine.Engine
 	defer progress.Clear(ctx)
 	counter := &layerCounter{ctx: ctx}
 	o := engine.Options{
-		DType: t.Weights, MatrixType: t.Matrices, KVDType: t.KV, Context: like.Budget.Context,
+		DType: t.Weights, MatrixType: t.Matrices, KVDType: t.KV, Context: like.Budget.Context, OneOf: like.Budget.OneOf,
 		MaxSeqs: len(seqs), MaxTokens: mostOnRef + len(seqs), PrefillRows: mostOnRef, KeepFiles: true, Observers: []kernels.Observer{counter},
+	}
+	if o.OneOf > 1 {
+		o.ExpertRanks = like.Budget.ExpertRanks
 	}
 	if counter.e, err = engine.Open(ctx, dev, ckpt, o); err != nil {
 		return err

@@ -68,9 +68,9 @@ func Fit(seqs []Sequence, c model.Config, context int) error {
 			return fmt.Errorf("logits.%d has a vocabulary of %d, but the model has %d; use this model's reference", i, len(s.Logits[0]), c.Vocab)
 		}
 		for layer, h := range s.Hidden {
-			if layer >= len(c.Layers) || len(h) != len(s.Tokens)*c.Dim {
+			if layer >= len(c.Layers) || len(h) != len(s.Tokens)*c.Width() {
 				return fmt.Errorf("hidden.%d.%d has a width of %d, but the model has %d layers of width %d; use this model's reference",
-					i, layer, len(h)/len(s.Tokens), len(c.Layers), c.Dim)
+					i, layer, len(h)/len(s.Tokens), len(c.Layers), c.Width())
 			}
 		}
 	}

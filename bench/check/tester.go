@@ -102,7 +102,7 @@ func (t *Tester) Test(c Case) (largest float64, err error) {
 	// Between them the trials have each kind of row, or of query.
 	dims := op.Dims()
 	trials := (6 + dims["rows"] - 1) / dims["rows"]
-	if attends(op) {
+	if op.Def.Has(kernels.RoleQueries) {
 		trials = (16 + dims["rows"]*dims["heads"] - 1) / (dims["rows"] * dims["heads"])
 	}
 	if kernels.IsFile(t.Device, op.Variant) {
@@ -151,7 +151,7 @@ func (t *Tester) try(c Case, trials int, operands func(trial int) *snapshot.Snap
 		work = workOfFile
 	}
 	first := 0
-	if usual != nil && trials > 1 && attends(c.Op) { // so that what is captured then is replayed at other lengths
+	if usual != nil && trials > 1 && c.Def.Has(kernels.RoleLengths) { // so that what is captured then is replayed at other lengths
 		first, s = -1, s.Shortened()
 	}
 	for trial := first; trial < trials; trial++ {

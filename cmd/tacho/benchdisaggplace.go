@@ -10,6 +10,7 @@ import (
 	"tacho/bench/load/disagg"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
+	"tacho/engine/model"
 	"tacho/kernels"
 	"tacho/kernels/cuda"
 	"tacho/kernels/ref"
@@ -61,7 +62,7 @@ func (f *disaggFlags) vet(ctx context.Context, s disagg.Seat) error {
 	if _, err := engine.Plan(m.Config, kernels.Info{Ranks: s.Ranks}, m.options); err != nil {
 		return usagef("%s: %w", own.model, err)
 	}
-	if m.options.Windows == nil && !slices.ContainsFunc(m.Config.Layers, func(l kernels.Attention) bool { return l.Window > 0 }) {
+	if m.options.Windows == nil && !slices.ContainsFunc(m.Config.Layers, func(l model.Layer) bool { return l.Window > 0 }) {
 		own.ignore("the model attends to all positions; give --max_attention_window", "sink_token_len")
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"tacho/bench/results"
 	"tacho/engine"
 	"tacho/engine/checkpoint"
+	"tacho/engine/model"
 )
 
 func infoCommand() *cobra.Command {
@@ -114,7 +115,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	}
 	var experts facts
 	if e := c.Experts; e != nil {
-		sparse := slices.DeleteFunc(slices.Clone(e.Layers), func(has bool) bool { return !has })
+		sparse := slices.DeleteFunc(slices.Clone(c.Layers), func(l model.Layer) bool { return !l.Experts })
 		experts = facts{
 			{"num_experts", e.Count}, {"num_experts_per_tok", e.Top}, {"moe_intermediate_size", e.FFNDim},
 			{"norm_topk_prob", e.Normalize}, {"expert_layers", len(sparse)},

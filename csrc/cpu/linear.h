@@ -101,26 +101,6 @@ static __attribute__((unused)) void copy_rows(const Linear *l, void *copy, int64
       copy_row(l, input_type(BF16), copy, r);
 }
 
-INLINE vec sigmoid(vec x) {
-  return 1 / (1 + exp2_of(choose(x < -87, splat(126), x * (float)-M_LOG2E), EXACT));
-}
-
-INLINE vec activate(int activation, vec x) {
-  switch (activation) {
-    case SILU:
-      return x * sigmoid(x);
-    case GELU_TANH:  // (1 + tanh u) / 2 is sigmoid(2u)
-      return x * sigmoid(2 * sqrtf(2 / M_PI) * (x + 0.044715f * x * x * x));
-    case GELU:
-      for (int i = 0; i < LANES; i++) x[i] = x[i] / 2 * (1 + erff(x[i] * sqrtf(0.5f)));
-      return x;
-    case RELU:
-      return choose(x < 0, splat(0), x);
-    default:
-      return x;
-  }
-}
-
 // The sums of some rows with BLOCK_PANELS panels of w, which need not be neighbours.
 // If the op is gated, the first half are the gate's and the second half up's.
 enum { BLOCK_PANELS = 4, BLOCK_COLS = BLOCK_PANELS * PANEL };

@@ -1,14 +1,16 @@
 // attn_prefill/plain and attn_decode/plain: a job for each head of each row, with a running softmax.
+//
+//: takes sinks
 #include "tensor.h"
 
 static void run(const Job *job) {
   const AttnArgs *a = job->args;
   int64_t heads = a->q.shape[1], dim = a->q.shape[2], row = job->index / heads, head = job->index % heads;
-  int64_t kv_head = head / (heads / a->k_cache.shape[2]), seq = 0;
-  while (get_int(&a->row_starts, seq + 1) <= row) seq++;
+  int64_t kv_head = head / (heads / a->k_cache.shape[2]), seq = sequence_of(&a->row_starts, row);
   int64_t position = get_int(&a->lengths, seq) - (get_int(&a->row_starts, seq + 1) - row);
 
-  float top = -INFINITY, total = 0, *sum = memset(job->local, 0, dim * sizeof(float));
+  float top = a->sinks.data ? get(&a->sinks, head) : -INFINITY, total = a->sinks.data != 0;
+  float *sum = memset(job->local, 0, dim * sizeof(float));
   for (int64_t p = window_start(a, position); p <= position; p++) {
     int64_t q = head_at(&a->q, row, head), kv = slot_at(&a->k_cache, slot_of(a, seq, p), kv_head);
     float score = 0;

@@ -1,4 +1,6 @@
 // expert_matmul/plain: y = x·wᵀ for each row's experts, with a job for each row and expert.
+//
+//: takes bias
 #include "tensor.h"
 
 static void run(const Job *job) {
@@ -9,7 +11,7 @@ static void run(const Job *job) {
   const int64_t depth = expert == NO_EXPERT ? 0 : a->w.shape[1];
   read_inputs(job->local, &a->x, head_at(&a->x, row, i % a->x.shape[1]), &a->w);
   for (int64_t j = 0; j < n; j++) {
-    float sum = 0;
+    float sum = expert == NO_EXPERT ? 0 : get_or_zero(&a->bias, first + j);
     for (int64_t k = 0; k < depth; k++) sum += job->local[k] * weight_of(&a->w, first + j, k);
     put(&a->y, head_at(&a->y, row, i) + j, sum);
   }

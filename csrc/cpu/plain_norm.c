@@ -11,7 +11,7 @@ static void run(const Job *job) {
     for (int64_t i = 0; i < n; i++) squares += (get(&a->x, x + i) - mean) * (get(&a->x, x + i) - mean);
     double scale = 1 / sqrt(squares / n + a->eps);
     for (int64_t i = 0; i < n; i++) {
-      float bias = a->bias.data ? get(&a->bias, i) : 0;
+      float bias = get_or_zero(&a->bias, i);
       put(&a->y, y + i, (get(&a->x, x + i) - mean) * scale * get(&a->weight, i) + bias);
     }
   }

@@ -1,4 +1,6 @@
-// rope/plain: rotates element i of each head with element i + dim/2.
+// rope/plain: rotates the pairs of each head.
+//
+//: takes interleaved inverse
 #include "tensor.h"
 
 static void run(const Job *job) {
@@ -8,9 +10,11 @@ static void run(const Job *job) {
     int64_t x = head_at(&a->x, job->index, h), y = head_at(&a->y, job->index, h);
     for (int64_t i = 0; i < half; i++) {
       float c = get(&a->angles, angles + i), s = get(&a->angles, angles + half + i);
-      float lo = get(&a->x, x + i), hi = get(&a->x, x + half + i);
-      put(&a->y, y + i, lo * c - hi * s);
-      put(&a->y, y + half + i, hi * c + lo * s);
+      int64_t first = a->interleaved ? 2 * i : i, second = a->interleaved ? first + 1 : half + i;
+      float lo = get(&a->x, x + first), hi = get(&a->x, x + second);
+      if (a->inverse) s = -s;
+      put(&a->y, y + first, lo * c - hi * s);
+      put(&a->y, y + second, hi * c + lo * s);
     }
   }
 }

@@ -1,33 +1,16 @@
 // route/plain: each row's best experts, found by insertion, and the softmax of their logits.
-#include "tensor.h"
-
-static uint32_t mix_bits(uint32_t z) {
-  z = (z ^ z >> 16) * 0x85ebca6b;
-  z = (z ^ z >> 13) * 0xc2b2ae35;
-  return z ^ z >> 16;
-}
-
-// The larger the better, and never NaN. Of equal experts the first is the better.
-static float merit_of(const RouteArgs *a, int64_t row, int expert, float logit) {
-  if (!a->draws.data) return logit != logit ? INFINITY : logit;
-  uint32_t seed = mix_bits(mix_bits(((const uint32_t *)a->draws.data)[row]) + (uint32_t)a->salt);
-  return -(float)((mix_bits(seed + expert) >> 8) + 1) * (a->skewed ? expert + 1 : 1);
-}
+#include "routing.h"
 
 static void run(const Job *job) {
   const RouteArgs *a = job->args;
   const int64_t row = job->index, experts = a->logits.shape[1], top = a->chosen.shape[1];
   const float *logits = (float *)a->logits.data + row_at(&a->logits, row);
   int32_t *chosen = (int32_t *)a->chosen.data + row_at(&a->chosen, row);
-  float *shares = (float *)a->shares.data + row_at(&a->shares, row), *merits = job->local;
+  float *shares = (float *)a->shares.data + row_at(&a->shares, row);
 
-  for (int64_t e = 0; e < experts; e++) {
-    float merit = merit_of(a, row, e, logits[e]);
-    int64_t i = min(e, top);
-    for (; i > 0 && merit > merits[i - 1]; i--)
-      if (i < top) merits[i] = merits[i - 1], chosen[i] = chosen[i - 1];
-    if (i < top) merits[i] = merit, chosen[i] = e;
-  }
+  Best best = {job->local, chosen, top};
+  for (int64_t e = 0; e < experts; e++)
+    consider(&best, e, a->draws.data ? lot_of(get_int(&a->draws, row), a->salt, a->skewed, e) : logits[e]);
   for (int64_t i = 0; i < top; i++) shares[i] = logits[chosen[i]];
 
   const float *among = a->normalize ? shares : logits;

@@ -1,5 +1,5 @@
 // The tuned variants. They are written once over vec.h, and each isa_*.c
-// compiles them under its own name. One for dots of int8 has only those that use them.
+// compiles them under its own name. One for dots of int8 or bfloat16 has fewer.
 #include "tuned_ceilings.h"
 #include "tuned_experts.h"
 #include "tuned_linear.h"
@@ -13,4 +13,12 @@
 #include "tuned_rope_kv_write.h"
 #include "tuned_sample.h"
 #include "tuned_score.h"
+#endif
+
+#if !INT8_DOTS && !BF16_DOTS
+#include "tuned_causal_conv.h"
+#include "tuned_delta_rule.h"
+#include "tuned_gated_norm.h"
+#include "tuned_index_scores.h"
+#include "tuned_latent.h"
 #endif

@@ -15,6 +15,8 @@
 //            sequence's end is read.
 // Limits:    a head is an even number of vectors.
 // Reference: kernels/attention.go
+//
+//: takes sinks
 #pragma once
 
 #include <float.h>
@@ -270,6 +272,7 @@ static void merge_team(const Job *job, int64_t seq, int64_t first_head, int team
   for (int h = 0; h < team; h++) {
     float total = 0;
     for (int i = h; i < LANES; i += places(team)) total += all->total[i];
+    if (a->sinks.data) total += expf(get(&a->sinks, first_head + h) - all->top[h] * (float)a->scale);
     total /= span_unit(a->v_cache.type);
     for (int64_t v = 0; v < vectors; v += 2) {
       vec span[2] = {all->sum[h * vectors + v] / total, all->sum[h * vectors + v + 1] / total};

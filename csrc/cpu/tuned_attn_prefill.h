@@ -14,68 +14,11 @@
 //            spoils the earlier rows of its job.
 // Limits:    a head is a whole number of vectors.
 // Reference: kernels/attention.go
+//
+//: takes sinks
 #pragma once
 
-#include <float.h>
-
-#include "dot.h"
-
-enum {
-  QUERY_VECTORS = REGISTERS == 32 ? 4 : 3,
-  QUERIES = QUERY_VECTORS * LANES,
-  KEY_TILE = 64,
-  STRIP = 4,                    // rows of a product that are summed at once
-  IN_WORD = BF16_DOTS ? 2 : 1,  // weights
-};
-
-// A number or a word for each of a job's queries.
-typedef struct {
-  vec v[QUERY_VECTORS];
-} Lanes;
-
-// c[r] = c[r]·fade + Σ a[r·row_step + k·k_step]·b[k] for STRIP rows; without fade, just the sum.
-INLINE void multiply_lanes(int type, Lanes *c, const Lanes *fade, const float *a, int64_t row_step,
-                           int64_t k_step, const Lanes *b, int64_t depth) {
-  vec sum[STRIP][QUERY_VECTORS];
-  UNROLL for (int r = 0; r < STRIP; r++) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = fade ? c[r].v[v] * fade->v[v] : splat(0);
-  }
-  for (int64_t k = 0; k < depth; k++, a += k_step) {
-    UNROLL for (int r = 0; r < STRIP; r++) {
-      vec word = splat_word(a + r * row_step);
-      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = dot(type, sum[r][v], word, b[k].v[v]);
-    }
-  }
-  UNROLL for (int r = 0; r < STRIP; r++) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) c[r].v[v] = sum[r][v];
-  }
-}
-
-// Turns n keys' scores into words of weights, in place, and returns what the sums so far must be scaled by.
-static Lanes update_softmax(Lanes *scores, int64_t n, float scale, Lanes *top, Lanes *total) {
-  Lanes fade, new_top = *top, sum = {0};
-  for (int64_t j = 0; j < n; j++) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) new_top.v[v] = larger(new_top.v[v], scores[j].v[v]);
-  }
-  for (int64_t j = 0; j < n; j += IN_WORD) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) {
-      vec word = exp2_of((scores[j].v[v] - new_top.v[v]) * scale, BF16_DOTS ? ROUGH : EXACT);
-      sum.v[v] += word;
-      if (BF16_DOTS) {
-        vec second = exp2_of((scores[j + 1].v[v] - new_top.v[v]) * scale, ROUGH);
-        sum.v[v] += second;
-        word = pair_bf16(word, second);
-      }
-      scores[j / IN_WORD].v[v] = word;
-    }
-  }
-  UNROLL for (int v = 0; v < QUERY_VECTORS; v++) {
-    fade.v[v] = exp2_of((top->v[v] - new_top.v[v]) * scale, EXACT);
-    total->v[v] = total->v[v] * fade.v[v] + sum.v[v];
-  }
-  *top = new_top;
-  return fade;
-}
+#include "lanes.h"
 
 // Hides from each query the keys ahead of it, and those behind its window.
 static void mask_scores(Lanes *scores, int64_t n, int32_t first_key, const ivec *positions, int32_t window) {
@@ -119,36 +62,6 @@ INLINE int64_t head_of(const Tensor *t, Queries q, int64_t lane) {
                  q.kv_head * q.group + query_at(q, lane) % (uint32_t)q.group);
 }
 
-// Lays the queries along the lanes.
-static void load_queries(Lanes *to, const AttnArgs *a, Queries q) {
-  int64_t dim = a->q.shape[2], size = size_of(a->q.type), heads[QUERIES];
-  for (int i = 0; i < QUERIES; i++) {
-    heads[i] = head_of(&a->q, q, i);
-    prefetch((char *)a->q.data + heads[i] * size, dim * size);
-  }
-  for (int v = 0; v < QUERY_VECTORS; v++)
-    for (int64_t d = 0; d < dim; d += LANES) {
-      vec square[LANES];
-      for (int i = 0; i < LANES; i++) square[i] = load_as(a->q.type, a->q.data, heads[v * LANES + i] + d);
-      transpose(square);
-      UNROLL for (int i = 0; i < LANES; i++) to[d + i].v[v] = square[i];
-    }
-}
-
-static void store_results(const AttnArgs *a, Queries q, const Lanes *out, const Lanes *total) {
-  for (int v = 0; v * LANES < q.count; v++) {
-    int64_t heads[LANES];
-    for (int i = 0; i < LANES; i++) heads[i] = head_of(&a->y, q, v * LANES + i);
-    vec share = 1 / total->v[v];
-    for (int64_t d = 0; d < a->q.shape[2]; d += LANES) {
-      vec square[LANES];
-      UNROLL for (int i = 0; i < LANES; i++) square[i] = out[d + i].v[v] * share;
-      transpose(square);
-      for (int i = 0; i < LANES; i++) store_as(a->y.type, a->y.data, heads[i] + d, square[i]);
-    }
-  }
-}
-
 // A row of floats for each key, along its head.
 INLINE void load_keys(float *tile, const Tensor *cache, const int64_t *at, int64_t n, int64_t dim) {
   for (int64_t j = 0; j < n; j++) unpack(tile + j * dim, cache, at[j], dim);
@@ -173,7 +86,9 @@ static void attend_block(const Job *job) {
   ivec positions[QUERY_VECTORS];
   for (int i = 0; i < QUERIES; i++) positions[i / LANES][i % LANES] = position_of(mine, i);
   for (int v = 0; v < QUERY_VECTORS; v++) top.v[v] = splat(-FLT_MAX);  // in case a tile hides all its keys
-  load_queries(q, a, mine);
+  int64_t heads[QUERIES];
+  for (int i = 0; i < QUERIES; i++) heads[i] = head_of(&a->q, mine, i);
+  load_queries(q, &a->q, heads);
   memset(out, 0, dim * sizeof *out);
 
   int64_t lowest = position_of(mine, 0), highest = position_of(mine, QUERIES);
@@ -198,7 +113,12 @@ static void attend_block(const Job *job) {
     for (int64_t d = 0; d < dim; d += STRIP)
       multiply_lanes(input_type(BF16), out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
   }
-  store_results(a, mine, out, &total);
+  for (int i = 0; a->sinks.data && i < QUERIES; i++) {
+    const float sink = get(&a->sinks, mine.kv_head * mine.group + query_at(mine, i) % mine.group);
+    total.v[i / LANES][i % LANES] += expf(sink - top.v[i / LANES][i % LANES] * (float)a->scale);
+  }
+  for (int i = 0; i < QUERIES; i++) heads[i] = head_of(&a->y, mine, i);
+  store_results(&a->y, heads, mine.count, out, &total);
 }
 
 static Plan plan_prefill(const void *args, int threads) {

@@ -1,4 +1,5 @@
-// expert_matmul and norm_experts_act: each expert's rows as one linear op, in a single phase.
+// expert_matmul, norm_experts_act and head_matmul: each expert's rows as one linear op, in a single
+// phase. To head_matmul a head is an expert that every row has.
 //
 //   x       [rows, 1 or top, k]  float32
 //   w       [experts·n, k]       packed as tensor.h describes
@@ -12,6 +13,8 @@
 // Numerics:  those of tuned_linear.h.
 // Limits:    float32 rows, and experts whose width is a multiple of 16.
 // Reference: kernels/experts.go
+//
+//: takes bias
 #pragma once
 
 #include "tiles.h"
@@ -22,17 +25,18 @@ enum {
 };
 
 typedef struct {
-  Tensor y, x, w;  // y has a row for each pair, and x is [rows, 1 or top, k]
-  const Tensor *chosen, *norm_weight;
+  Tensor y, x, w;                             // y has a row for each pair, and x is [rows, 1 or top, k]
+  const Tensor *chosen, *norm_weight, *bias;  // each may be null
   float eps;
   int activation;
-  int64_t count;  // of the experts; w has the shape of one
+  int64_t top, count;  // of a row's experts and of all; w has the shape of one
 } Experts;
 
 INLINE Experts experts_of(const Tensor *y, Tensor x, const Tensor *w, const Tensor *chosen, int halves) {
   Experts e = {
       {y->data, y->type, {y->shape[0] * y->shape[1], y->shape[2]}, {y->stride[1], 1}}, x, *w, chosen};
-  e.w.shape[0] = halves * y->shape[2], e.count = w->shape[0] / e.w.shape[0], e.activation = NO_ACTIVATION;
+  e.top = y->shape[1], e.w.shape[0] = halves * y->shape[2], e.count = w->shape[0] / e.w.shape[0],
+  e.activation = NO_ACTIVATION;
   return e;
 }
 
@@ -51,12 +55,12 @@ typedef struct {
 
 INLINE int64_t cost_of(const Group *g) { return max(g->to - g->from, READING_COST); }
 INLINE int64_t expert_of(const Experts *e, int64_t row, int64_t i) {
-  const int64_t id = get_int(e->chosen, row_at(e->chosen, row) + i);
+  const int64_t id = e->chosen ? get_int(e->chosen, row_at(e->chosen, row) + i) : i;
   return id >= 0 && id < e->count ? id : NO_EXPERT;
 }
 
 static void sort_pairs(Sorted *s, const Experts *e) {
-  const int64_t rows = e->chosen->shape[0], top = e->chosen->shape[1];
+  const int64_t rows = e->x.shape[0], top = e->top;
   int32_t *next = memset(s->pairs + rows * top, 0, e->count * sizeof *next);
   for (int64_t r = 0; r < rows; r++)
     for (int64_t i = 0; i < top; i++)
@@ -77,7 +81,7 @@ static void sort_pairs(Sorted *s, const Experts *e) {
 
 // Of the job's share of the pairs, gives zeros to those without an expert.
 static void clear_pairs(const Experts *e, const Job *job) {
-  const int64_t pairs = e->y.shape[0], n = e->y.shape[1], top = e->chosen->shape[1];
+  const int64_t pairs = e->y.shape[0], n = e->y.shape[1], top = e->top;
   for (int64_t p = pairs * job->index / job->count; p < pairs * (job->index + 1) / job->count; p++)
     if (expert_of(e, p / top, p % top) == NO_EXPERT)
       for (int64_t j = 0; j < n; j += LANES) store_first(&e->y, row_at(&e->y, p) + j, n - j, (vec){0});
@@ -97,15 +101,16 @@ INLINE int64_t group_floats(const Linear *l) {
 }
 
 static void run_experts(const Experts *e, const Job *job) {
-  Tensor x, w;
+  Tensor x, w, bias = or_none(e->bias);
   Linear l = linear_of(e, &x, &w);
+  l.bias = &bias;
   char *copy = (char *)(job->local + JOB_ROWS * BLOCK_COLS);
   Sorted *s = (Sorted *)(job->local + group_floats(&l));
   if (job->first) sort_pairs(s, e);
   clear_pairs(e, job);
 
   // A block belongs to the job in whose stretch it starts.
-  const int64_t blocks = col_blocks(&l), line = s->cost * blocks, top = e->chosen->shape[1];
+  const int64_t blocks = col_blocks(&l), line = s->cost * blocks, top = e->top;
   int64_t begin = line * job->index / job->count, end = line * (job->index + 1) / job->count;
   for (const Group *g = s->groups; g < s->end && end > 0; g++) {
     const int64_t cost = cost_of(g), first = ceil_div(max(begin, 0), cost),
@@ -113,6 +118,7 @@ static void run_experts(const Experts *e, const Job *job) {
     begin -= cost * blocks, end -= cost * blocks;
     if (first >= last) continue;
     l.y_rows = s->pairs + g->from, w.data = panel_of(&e->w, g->expert * w.shape[0]);
+    if (bias.data) bias.data = (char *)e->bias->data + g->expert * w.shape[0] * size_of(bias.type);
     for (int64_t r = 0; s->copied != g && r < g->to - g->from; r++) {
       x.data = (float *)e->x.data + head_at(&e->x, l.y_rows[r] / top, l.y_rows[r] % top % e->x.shape[1]);
       copy_rows(&l, copy + r * row_bytes(&l), 0, 1);
@@ -141,8 +147,12 @@ static Plan plan_experts(const Experts *e, int threads, void (*run)(const Job *)
 }
 
 INLINE Experts expert_matmul_experts(const ExpertMatmulArgs *a) {
-  return experts_of(&a->y, a->x, &a->w, &a->chosen, 1);
+  Experts e = experts_of(&a->y, a->x, &a->w, &a->chosen, 1);
+  e.bias = &a->bias;
+  return e;
 }
+
+INLINE Experts head_matmul_experts(const HeadMatmulArgs *a) { return experts_of(&a->y, a->x, &a->w, 0, 1); }
 
 INLINE Experts norm_experts_act_experts(const NormExpertsActArgs *a) {
   const Tensor x = {a->x.data, a->x.type, {a->x.shape[0], 1, a->x.shape[1]}, {a->x.stride[0]}};
@@ -165,4 +175,5 @@ INLINE Experts norm_experts_act_experts(const NormExpertsActArgs *a) {
   VARIANT(op, ISA, TIER, op##_plan)
 
 EXPERTS_VARIANT(expert_matmul, ExpertMatmulArgs)
+EXPERTS_VARIANT(head_matmul, HeadMatmulArgs)
 EXPERTS_VARIANT(norm_experts_act, NormExpertsActArgs)

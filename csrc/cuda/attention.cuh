@@ -140,3 +140,26 @@ struct Softmax {
     top[m][half] = new_top;
   }
 };
+
+// Four elements of a query's result over some keys, to which those over others can be added.
+// A weight has the largest score, and then the total.
+struct Merged {
+  float4 out = {};
+  float top = -1e30f, total = 0;
+
+  DEVICE void add(float4 more, float4 weight) {
+    float new_top = fmaxf(top, weight.x), old = ptx::exp2(top - new_top),
+          young = ptx::exp2(weight.x - new_top);
+    out = make_float4(out.x * old + more.x * young, out.y * old + more.y * young,
+                      out.z * old + more.z * young, out.w * old + more.w * young);
+    total = total * old + weight.y * young;
+    top = new_top;
+  }
+
+  template <class T>
+  DEVICE void store(T *to, float sink) const {
+    float scale = __fdividef(1, total + sink_weight(sink, top));
+    *reinterpret_cast<uint2 *>(to) =
+        make_uint2(pack<T>(out.x * scale, out.y * scale), pack<T>(out.z * scale, out.w * scale));
+  }
+};

@@ -13,6 +13,7 @@
 // Reference: kernels/attention.go
 //
 //: ops     attn_prefill
+//: takes   sinks
 //: rank    30
 //: needs   dim == 64 || dim == 128 || dim == 256              "a head size of 64, 128 or 256"
 //: needs   bits(q) == 16 && same(q, y) && same(k_cache, v_cache)  "16-bit queries, and keys and values of one type"
@@ -79,7 +80,9 @@ DEVICE void flash(const AttnArgs &a) {
   __syncwarp();
   UNROLL for (int i = 0; i < 2 * M; i++) {
     const int m = i / 2, half = i % 2;
-    const float scale = __fdividef(1, softmax.row_total(m, half));
+    const int head = kv_head * group + min(first + (warp() * M + m) * 16 + sum_row(half), last) % group;
+    const float scale =
+        __fdividef(1, softmax.row_total(m, half) + sink_weight(sink_of(a.sinks, head), softmax.top[m][half]));
     UNROLL for (int d = 0; d < CHUNKS; d++) *
         reinterpret_cast<uint32_t *>(my_q.chunk(16 * m + sum_row(half), d) + sum_col()) =
         pack<T>(scale * softmax.out[m][d][2 * half], scale * softmax.out[m][d][2 * half + 1]);

@@ -16,6 +16,7 @@
 // Reference: kernels/attention.go
 //
 //: ops      attn_prefill
+//: takes    sinks
 //: rank     40
 //: needs    arch == 90                                        "compute capability 9.0"
 //: needs    dim == 64 || dim == 128 || dim == 256             "a head size of 64, 128 or 256"
@@ -193,7 +194,8 @@ struct Block {
       softmax.await_values();
       stages.release(next);
       UNROLL for (int half = 0; half < 2; half++) {
-        softmax.store(half, data<T>(a.y) + tile.offset(a, a.y, query(half)), tile.has(query(half)));
+        softmax.store(half, data<T>(a.y) + tile.offset(a, a.y, query(half)), tile.has(query(half)),
+                      sink_of(a.sinks, tile.head(a, query(half))));
         __syncwarp();  // or ptxas takes the lanes to have parted, and keeps descriptors in their registers
       }
     }

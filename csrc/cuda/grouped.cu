@@ -14,6 +14,7 @@
 // Reference: kernels/experts.go
 //
 //: ops      expert_matmul norm_experts_act
+//: takes    bias
 //: rank     40
 //: needs    bits(w) == 16 && same(w, x, norm_weight)   "16-bit inputs of one type"
 //: needs    k % 8 == 0 && aligned(x, w, norm_weight)   "rows aligned to 16 bytes"

@@ -132,10 +132,17 @@ struct Group {
     using Packed = std::conditional_t<IS_GATED<Args>, uint32_t, uint2>;
     const int pair = threadIdx.x % ACROSS * 2, col = (first_pair + pair) * COLS / 2,
               left = op.y.shape[2] - col;
+    float4 bias = {};
+    if constexpr (!IS_GATED<Args>) {
+      auto of = [&](int i) { return i < left ? get(op.bias, first_row + col + i) : 0; };
+      if (op.bias.data) bias = make_float4(of(0), of(1), of(2), of(3));
+    }
     ROLLED for (int row = threadIdx.x / ACROSS; row < x.shape[0]; row += Sums::THREADS / ACROSS) {
       float4 v = reinterpret_cast<const float4 &>(Sums::sum(row, pair));
       if constexpr (IS_GATED<Args>)
         v.x = activate(op.activation, v.x) * v.y, v.y = activate(op.activation, v.z) * v.w;
+      else
+        v.x += bias.x, v.y += bias.y, v.z += bias.z, v.w += bias.w;
       const int64_t at = head_at(op.y, pick(row).x, pick(row).y) + col;
       Packed *to = reinterpret_cast<Packed *>(data<uint16_t>(op.y) + at);
       auto two = [&](float a, float b) {

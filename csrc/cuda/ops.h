@@ -7,9 +7,9 @@
 #include <stdint.h>
 
 // clang-format off
-enum { F32 = 1, F16 = 2, BF16 = 3, I32 = 4, I8 = 6, E4M3 = 7, E5M2 = 8, FP8 = 9, MXFP4 = 10, NVFP4 = 11 };
+enum { F32 = 1, F16 = 2, BF16 = 3, I32 = 4, I8 = 6, E4M3 = 7, E5M2 = 8, FP8 = 9, MXFP4 = 10, NVFP4 = 11, E8M0 = 12 };
 enum { SILU = 0, GELU = 1, GELU_TANH = 2, RELU = 3 };
-enum { NO_TOKEN = -1, NO_EXPERT = -1 };
+enum { NO_TOKEN = -1, NO_EXPERT = -1, NO_KEY = -1, MAX_STREAMS = 8 };
 
 typedef struct {
   void *data;
@@ -21,16 +21,28 @@ typedef struct {
 
 typedef struct { Tensor y, x; double activation; } ActivateArgs;
 typedef struct { Tensor y, a, b; } AddArgs;
-typedef struct { Tensor y, q, k_cache, v_cache, row_starts, lengths, page_starts, page_table; double scale, window; } AttnArgs;
+typedef struct { Tensor y, q, k_cache, v_cache, row_starts, lengths, page_starts, page_table; double scale, window; Tensor sinks; } AttnArgs;
+typedef struct { Tensor y, q, cache, scales, rope_cache, row_starts, lengths, page_starts, page_table; double scale; } AttnLatentArgs;
+typedef struct { Tensor y, q, cache, scales, rope_cache, picks, counts, extra_cache, extra_scales, extra_rope_cache, extra_picks, extra_counts, sinks; double scale, extra_every; } AttnSparseArgs;
+typedef struct { Tensor y, state, x, weight, row_starts, positions, state_slots; double activation; } CausalConvArgs;
+typedef struct { Tensor y, x; double limit, alpha, shift, interleaved; } ClampedSwigluArgs;
 typedef struct { Tensor y, x, shares, residual; } CombineArgs;
+typedef struct { Tensor y, state, x, position_bias, row_starts, positions, state_slots; } CompressArgs;
 typedef struct { Tensor y, x; } CopyArgs;
+typedef struct { Tensor y, state, q, k, v, a, b, a_log, dt_bias, row_starts, positions, state_slots; } DeltaRuleArgs;
 typedef struct { Tensor y, table, index; } EmbedArgs;
 typedef struct { Tensor y, table, tokens; double first; } EmbedPartArgs;
-typedef struct { Tensor y, x, w, chosen; } ExpertMatmulArgs;
+typedef struct { Tensor y, x, w, chosen; Tensor bias; } ExpertMatmulArgs;
 typedef struct { Tensor y, x, w, chosen, shares, residual; } ExpertsAddArgs;
 typedef struct { Tensor y, hidden, x, w, chosen, norm_weight, w_down, shares, residual; double eps, activation; } FusedMoeArgs;
+typedef struct { Tensor y, x, gate, weight; double eps; } GatedNormArgs;
 typedef struct { Tensor y, x, index; } GatherArgs;
+typedef struct { Tensor y, x, w; } HeadMatmulArgs;
+typedef struct { Tensor y, x, weights, residual; } HyperPostArgs;
+typedef struct { Tensor y, weights, x, mix, scales, base; double eps, iterations; } HyperPreArgs;
+typedef struct { Tensor scores, q, weights, cache, scales, rope_cache, row_starts, lengths, page_starts, page_table; double every, page_tokens, scale; } IndexScoresArgs;
 typedef struct { Tensor k_cache, v_cache, k, v, slots; } KvWriteArgs;
+typedef struct { Tensor cache, scales, rope_cache, x, slots; } LatentWriteArgs;
 typedef struct { Tensor y, x, w, bias; } MatmulArgs;
 typedef struct { Tensor y, x, w, bias, residual; } MatmulAddArgs;
 typedef struct { Tensor y, x, weight, bias; double eps, center; } NormArgs;
@@ -41,11 +53,14 @@ typedef struct { Tensor y, x, w, bias, norm_weight, norm_bias; double eps, cente
 typedef struct { Tensor q, k_cache, v_cache, x, w, bias, norm_weight, norm_bias, q_norm, k_norm, angles, slots; double eps, center, head_eps; } NormQkvRopeArgs;
 typedef struct { Tensor own, routed; double first, count; } OwnExpertsArgs;
 typedef struct { Tensor y, logits, starts, ids, factor, shift; } PenalizeArgs;
-typedef struct { Tensor y, x, angles; } RopeArgs;
+typedef struct { Tensor y, x, angles; double interleaved, inverse; } RopeArgs;
 typedef struct { Tensor angles, positions, freqs; double scale; } RopeAnglesArgs;
 typedef struct { Tensor q, k_cache, v_cache, qkv, q_norm, k_norm, angles, slots; double head_eps; } RopeKvWriteArgs;
 typedef struct { Tensor chosen, shares, logits, draws; double normalize, skewed, salt; } RouteArgs;
+typedef struct { Tensor chosen, shares, logits, bias, table, tokens, draws; double normalize, skewed, salt, softplus, groups, top_groups, scale; } RouteGroupedArgs;
 typedef struct { Tensor tokens, logits, temperature, top_k, top_p, min_p, draw; } SampleArgs;
 typedef struct { Tensor y, x; double factor; } ScaleArgs;
 typedef struct { Tensor log_probs, top_ids, top_log_probs, logits, tokens; } ScoreArgs;
+typedef struct { Tensor picks, counts, scores, row_starts, lengths, page_starts, page_table; double every, page_tokens; } SelectKeysArgs;
+typedef struct { Tensor y, x, gate; } SigmoidMulArgs;
 // clang-format on

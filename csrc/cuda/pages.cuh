@@ -36,3 +36,13 @@ DEVICE int sequence_at(int x, int count, Start start) {
   }
   return low;
 }
+
+DEVICE int sequence_of(const Tensor &row_starts, int row) {
+  return sequence_at(row, row_starts.shape[0] - 1, [&](int i) { return get_int(row_starts, i); });
+}
+
+// The score of a head's one more key, whose value is zero.
+DEVICE float sink_of(const Tensor &sinks, int head) { return sinks.data ? get(sinks, head) : -INFINITY; }
+
+// What that key adds to a total of weights, each of which is 2 to the power of its distance from `top`.
+DEVICE float sink_weight(float sink, float top) { return ptx::exp2(sink * 1.44269504f - top); }

@@ -2,6 +2,7 @@
 //
 //: name    plain
 //: ops     attn_prefill attn_decode
+//: takes   sinks
 //: launch  plain_attention  grid(rows, heads)  block(32)  shared(4 * (32 + dim) + 8 * 32)
 #include "pages.cuh"
 #include "reduce.cuh"
@@ -11,11 +12,12 @@ KERNEL(plain_attention, 32, Params<AttnArgs>) {
   await_inputs();
   const int row = blockIdx.x, head = blockIdx.y, dim = a.q.shape[2],
             kv_head = head / (a.q.shape[1] / a.k_cache.shape[2]);
-  const int s = sequence_at(row, a.lengths.shape[0], [&](int i) { return get_int(a.row_starts, i); });
+  const int s = sequence_of(a.row_starts, row);
   const Sequence seq(a, s);
   const int position = seq.length - (get_int(a.row_starts, s + 1) - row);
   int64_t *slots = shared<int64_t>();
-  float *weights = reinterpret_cast<float *>(slots + 32), *sums = weights + 32, top = -INFINITY, total = 0;
+  float *weights = reinterpret_cast<float *>(slots + 32), *sums = weights + 32, top = sink_of(a.sinks, head),
+        total = 1;
   for (int d = lane(); d < dim; d += 32) sums[d] = 0;
 
   for (int first = seq.first_seen(position); first <= position; first += 32) {

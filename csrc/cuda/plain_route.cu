@@ -17,10 +17,7 @@ KERNEL(plain_route, 256, Params<RouteArgs>) {
   for (int e = threadIdx.x; e < experts; e += blockDim.x) merits[e] = merit_of(a, row, e, logits[e]);
   __syncthreads();
   for (int e = threadIdx.x; e < experts; e += blockDim.x) {
-    const float mine = merits[e];
-    int place = 0;
-    for (int other = 0; other < experts; other++)
-      place += other < e ? merits[other] >= mine : merits[other] > mine;
+    const int place = place_of(merits, experts, e);
     if (place < top) data<int>(a.chosen)[row_at(a.chosen, row) + place] = e, picked[place] = logits[e];
   }
   __syncthreads();

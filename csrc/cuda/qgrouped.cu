@@ -12,6 +12,7 @@
 // Reference: kernels/experts.go
 //
 //: ops      expert_matmul norm_experts_act
+//: takes    bias
 //: rank     25
 //: needs    bits(w) <= 8                             "quantised weights"
 //: needs    bits(x) == 16 && same(x, norm_weight)    "16-bit inputs of one type"

@@ -49,9 +49,11 @@ struct QueryTile {
   DEVICE int position(const AttnArgs &a, int query) const {
     return past + min(first + query, last) / group(a);
   }
+  DEVICE int head(const AttnArgs &a, int query) const {
+    return kv_head * group(a) + min(first + query, last) % group(a);
+  }
   DEVICE int64_t offset(const AttnArgs &a, const Tensor &t, int query) const {
-    const unsigned pair = min(first + query, last);
-    return head_at(t, first_row + pair / group(a), kv_head * group(a) + pair % group(a));
+    return head_at(t, first_row + min(first + query, last) / group(a), head(a, query));
   }
 
  private:

@@ -16,6 +16,16 @@ DEVICE float warp_max(float v) {
   return v;
 }
 
+// The sum of x over the warp's lanes up to this one.
+template <class V>
+DEVICE V sum_through(V x) {
+  UNROLL for (int step = 1; step < 32; step *= 2) {
+    const V before = __shfl_up_sync(ALL_LANES, x, step);
+    if (lane() >= step) x += before;
+  }
+  return x;
+}
+
 // Over the block, through room for 32 values in shared memory that is free again afterwards.
 template <class V>
 DEVICE V block_sum(V v, V *room) {

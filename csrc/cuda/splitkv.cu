@@ -15,6 +15,7 @@
 // Reference: kernels/attention.go
 //
 //: ops      attn_decode
+//: takes    sinks
 //: rank     30
 //: needs    dim == 64 || dim == 128 || dim == 256             "a head size of 64, 128 or 256"
 //: needs    heads <= 16 * kv_heads                            "at most 16 query heads to a KV head"
@@ -50,11 +51,7 @@ struct Share {
     // Passes the sequences that end by `begin`, up to 32 at a time.
     for (int passed = 32; passed == 32 && seqs > 1 && begin < end; s += passed) {
       const int mine = units(s + lane());
-      int through = mine;
-      UNROLL for (int step = 1; step < 32; step *= 2) {
-        const int before = __shfl_up_sync(ALL_LANES, through, step);
-        if (lane() >= step) through += before;
-      }
+      const int through = sum_through(mine);
       const bool is_past = origin + through <= begin;
       passed = __popc(__ballot_sync(ALL_LANES, is_past));
       origin += __reduce_add_sync(ALL_LANES, is_past ? mine : 0);
@@ -68,28 +65,6 @@ struct Partial {
   float4 out[DIM / 4];
   float4 weight;  // x is the largest score, and y the total
   float4 gap;     // which puts four queries in different banks
-};
-
-// Four elements of a Partial, to which those of others can be added.
-struct Merged {
-  float4 out = {};
-  float top = -1e30f, total = 0;
-
-  DEVICE void add(float4 more, float4 weight) {
-    float new_top = fmaxf(top, weight.x), old = ptx::exp2(top - new_top),
-          young = ptx::exp2(weight.x - new_top);
-    out = make_float4(out.x * old + more.x * young, out.y * old + more.y * young,
-                      out.z * old + more.z * young, out.w * old + more.w * young);
-    total = total * old + weight.y * young;
-    top = new_top;
-  }
-
-  template <class T>
-  DEVICE void store(T *to) const {
-    float scale = __fdividef(1, total);
-    *reinterpret_cast<uint2 *>(to) =
-        make_uint2(pack<T>(out.x * scale, out.y * scale), pack<T>(out.z * scale, out.w * scale));
-  }
 };
 
 // Leaves each warp's result for the keys from `from` to `to` in shared memory, as Partial[WARPS][16].
@@ -159,7 +134,7 @@ DEVICE void merge(const Params<AttnArgs> &p, int group, int s, int first, int la
       all.add(part.out[i % QUADS], part.weight);
     }
     if (first == last) {
-      all.store(y(i));
+      all.store(y(i), sink_of(a.sinks, head + i / QUADS));
     } else {
       partial(i, blockIdx.y)->out[i % QUADS] = all.out;
       if (i % QUADS == 0) partial(i, blockIdx.y)->weight = make_float4(all.top, all.total, 0, 0);
@@ -176,7 +151,7 @@ DEVICE void merge(const Params<AttnArgs> &p, int group, int s, int first, int la
       }
       UNROLL for (int j = 0; j < AT_ONCE; j++) if (team + j <= last) all.add(out[j], weights[j]);
     }
-    all.store(y(i));
+    all.store(y(i), sink_of(a.sinks, head + i / QUADS));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cuda_pipeline_primitives.h>
 
 #include "hopper.cuh"
+#include "pages.cuh"
 #include "reduce.cuh"
 #include "tile.cuh"
 
@@ -146,8 +147,8 @@ struct WarpgroupSoftmax {
   DEVICE void fade_out() { UNROLL for (int i = 0; i < DIM / 2; i++) out[i] *= fade[i / 2 % 2]; }
 
   // Writes a row's result, if it is `wanted`. Neighbouring lanes trade pairs, so that four fill a sector.
-  DEVICE void store(int half, T *to, bool wanted) const {
-    const float scale = __fdividef(1, warp_sum<4>(total[half]));
+  DEVICE void store(int half, T *to, bool wanted, float sink) const {
+    const float scale = __fdividef(1, warp_sum<4>(total[half]) + sink_weight(sink, top[half]));
     auto pair = [&](int i) { return pack<T>(scale * out[i + 2 * half], scale * out[i + 2 * half + 1]); };
     const bool odd = lane() % 2;
     uint2 fours[DIM / 16];

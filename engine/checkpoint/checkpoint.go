@@ -31,6 +31,8 @@ type Options struct {
 	Seed      uint64 // of dummy weights
 
 	Routing kernels.Routing // of a model with experts; only the model's own gives its text
+	// KeepLayers, if positive, leaves only about so many; see [model.Config.Keep].
+	KeepLayers int
 }
 
 // A Checkpoint is a model whose weights have not been looked at yet.
@@ -77,6 +79,9 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 	if c.Config.Experts != nil {
 		c.Config.Experts.Routing = o.Routing
 	}
+	if o.KeepLayers > 0 {
+		c.Config.Keep(o.KeepLayers)
+	}
 	c.Unread = s.Unread(slices.Values(overridden))
 	c.Unknown = model.UnknownKeys(s, c.Unread)
 	return c, nil
@@ -87,7 +92,7 @@ func (c *Checkpoint) readConfig(s settings.Object) (err error) {
 		return err
 	}
 	if s.Has("quantization_config") {
-		c.scheme = readQuantization(s.Object("quantization_config"))
+		c.scheme = readQuantization(s, c.Config)
 	}
 	c.Config.Quantization = c.scheme.summary()
 	return s.Err()

@@ -22,9 +22,9 @@ func open(t *testing.T, config, overrides string) (*checkpoint.Checkpoint, error
 
 // describe has a word for each setting.
 func describe(c model.Config) string {
-	var windows []string
+	var windows, sparse []string
 	for _, layer := range c.Layers {
-		windows = append(windows, fmt.Sprint(layer.Window))
+		windows, sparse = append(windows, fmt.Sprint(layer.Window)), append(sparse, fmt.Sprint(layer.Experts))
 	}
 	text := fmt.Sprintf(" %v layers=%d dim=%d ffn=%d heads=%d/%d/%d context=%d eps=%g tied=%v eos=%v windows=%s ",
 		c.DType, len(c.Layers), c.Dim, c.FFNDim, c.Heads, c.KVHeads, c.HeadDim, c.Context, c.NormEps, c.Tied,
@@ -33,7 +33,7 @@ func describe(c model.Config) string {
 		text += fmt.Sprintf("rope=%s/%.0f ", c.Rope.Type, c.Rope.Theta)
 	}
 	if e := c.Experts; e != nil {
-		text += fmt.Sprintf("experts=%d/%d/%d/%v sparse=%s ", e.Count, e.Top, e.FFNDim, e.Normalize, strings.ReplaceAll(fmt.Sprint(e.Layers), " ", ","))
+		text += fmt.Sprintf("experts=%d/%d/%d/%v sparse=[%s] ", e.Count, e.Top, e.FFNDim, e.Normalize, strings.Join(sparse, ","))
 	}
 	if c.LocalRope != nil {
 		text += fmt.Sprintf("local=%s/%.0f scale=%g ", c.LocalRope.Type, c.LocalRope.Theta, c.Layers[0].Scale)

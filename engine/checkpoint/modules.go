@@ -22,7 +22,7 @@ func (all modules) have(name string) bool {
 func readModules(s settings.Object, keys ...string) (all modules) {
 	for _, key := range keys {
 		for _, pattern := range settings.List[string](s, key, "a list of modules") {
-			if matches, err := compileModule(pattern); err != nil {
+			if matches, err := compileModule(strings.Replace(pattern, ".language_model.", ".", 1)); err != nil {
 				s.Fail("%s has %q, which tacho cannot read as a pattern: %v", key, pattern, err)
 			} else {
 				all = append(all, matches)

@@ -40,22 +40,44 @@ func (q scheme) block(t model.Tensor) (b kernels.Block, ok bool) {
 		// Only compressed-tensors can be trusted to name a head that it leaves alone.
 		ok = t.Projection() || module == "lm_head" && q.Method == "compressed-tensors"
 		ok = ok && (q.targets == nil || q.targets.have(module)) && !q.ignored.have(module)
-		b = kernels.Block{Rows: t.Rows, Cols: t.Cols, Type: q.Type, Scales: &kernels.Scales{Cols: cmp.Or(q.tiles[0].cols, t.Cols)}}
+		stored, tiles := q.typeOf(t)
+		b = kernels.Block{Rows: t.Rows, Cols: t.Cols, Type: stored, Scales: &kernels.Scales{Cols: cmp.Or(tiles[0].cols, t.Cols)}}
 	}
 	return b, ok
+}
+
+func isExpert(module string) bool { return strings.Contains(module, ".experts.") }
+
+var mxfp4Tiles = []tile{{1, kernels.MXFP4.ScaleBlock()}}
+
+// typeOf returns the type that t has if it is quantised, and the tiles that its scales may have.
+func (q scheme) typeOf(t model.Tensor) (kernels.DType, []tile) {
+	if q.Experts != 0 && isExpert(t.Name) {
+		return q.Experts, mxfp4Tiles
+	}
+	return q.Type, q.tiles
 }
 
 func lacks(s settings.Object, format string, args ...any) {
 	s.Fail("the checkpoint is quantized with %s, a format that tacho lacks; use an FP8, NVFP4 or unquantized model", fmt.Sprintf(format, args...))
 }
 
-func readQuantization(s settings.Object) (q scheme) {
+// readQuantization takes all of a config.json.
+func readQuantization(config settings.Object, c model.Config) (q scheme) {
+	s := config.Object("quantization_config")
 	if s.Has("quantization") { // as hf_quant_config.json has it
 		return readModelOpt(s.Object("quantization"))
 	}
 	switch method := strings.ToLower(s.Text("quant_method", "")); {
 	case method == "fp8":
-		return readFP8(s)
+		q = readFP8(s)
+		if s.Text("expert_dtype", "") == "" {
+			s = config
+		}
+		q.Experts = settings.Pick(s, "expert_dtype", "fp8", map[string]kernels.DType{"fp8": 0, "fp4": kernels.MXFP4})
+		return q
+	case method == "mxfp4" && c.Architecture == "gpt_oss":
+		return scheme{Quantization: model.Quantization{Method: method, Type: kernels.MXFP4}, tiles: mxfp4Tiles, targets: modules{isExpert}}
 	case method == "compressed-tensors", method == "compressed_tensors":
 		return readCompressedTensors(s)
 	case strings.HasPrefix(method, "modelopt"), method == "" && s.Has("quant_algo"):

@@ -42,7 +42,12 @@ func wrongShape(name string, have, want []int) error {
 func (u unread) block(q scheme, name string, want model.Tensor) (kernels.Block, error) {
 	t := u[name]
 	dtype, plain := storedTypes[t.DType]
+	if want.Width > 0 && len(t.Shape) == 3 && t.Shape[1] == 1 { // as a convolution's
+		t.Shape = []int{t.Shape[0], t.Shape[2]}
+	}
 	switch {
+	case want.IDs > 0:
+		return u.ids(name, want)
 	case !plain && q.Type != 0 && want.Cols > 0 && !want.Transposed:
 		return u.quantized(q, name, want)
 	case !plain && q.Type == 0:
@@ -61,12 +66,16 @@ var floatTypes = []string{"F32", "BF16", "F16"}
 
 // quantized claims the elements of a quantised matrix, which are stored under name, and its scales.
 func (u unread) quantized(q scheme, name string, want model.Tensor) (b kernels.Block, err error) {
-	b = kernels.Block{Rows: want.Rows, Cols: want.Cols, Type: q.Type}
-	codeType, shape, scaleTypes := "F8_E4M3", want.Shape(), floatTypes
-	if q.Type == kernels.NVFP4 {
-		codeType, shape, scaleTypes = "U8", []int{want.Rows, (want.Cols + 1) / 2}, []string{"F8_E4M3"}
+	b = kernels.Block{Rows: want.Rows, Cols: want.Cols}
+	var tiles []tile
+	codeTypes, shape, scaleTypes := []string{"U8"}, []int{want.Rows, (want.Cols + 1) / 2}, []string{"F8_E4M3"}
+	switch b.Type, tiles = q.typeOf(want); b.Type {
+	case kernels.FP8:
+		codeTypes, shape, scaleTypes = []string{"F8_E4M3"}, want.Shape(), append([]string{"F8_E8M0"}, floatTypes...)
+	case kernels.MXFP4:
+		codeTypes, scaleTypes = []string{"U8", "I8"}, []string{"U8", "F8_E8M0"}
 	}
-	_, codes, err := u.take([]string{codeType}, name)
+	_, codes, err := u.take(codeTypes, name)
 	if err != nil {
 		return b, err
 	}
@@ -75,16 +84,19 @@ func (u unread) quantized(q scheme, name string, want model.Tensor) (b kernels.B
 	}
 	weight := strings.TrimSuffix(name, "_packed")
 	// Despite its name, weight_scale_inv is multiplied too.
-	name, scales, err := u.take(scaleTypes, weight+"_scale", weight+"_scale_inv")
+	name, scales, err := u.take(scaleTypes, weight+"_scale", weight+"_scale_inv", strings.TrimSuffix(weight, "weight")+"scale")
 	if err != nil {
 		return b, err
 	}
-	t, grid, ok := tileOf(q.tiles, scales.Shape, want)
+	t, grid, ok := tileOf(tiles, scales.Shape, want)
 	if !ok {
 		return b, wrongShape(name, scales.Shape, grid)
 	}
 	b.Data, b.Scales = codes.Data, &kernels.Scales{Data: scales.Data, Type: storedTypes[scales.DType], Rows: t.rows, Cols: t.cols}
-	if q.Type == kernels.NVFP4 {
+	if scales.DType == "F8_E8M0" {
+		b.Scales.Type = kernels.E8M0
+	}
+	if b.Type == kernels.NVFP4 {
 		b.Scales.Global, err = u.globalScale(weight)
 	}
 	return b, err

@@ -49,7 +49,7 @@ func TestEachLayoutDecodesAsItsMakersLibraryDoes(t *testing.T) {
 			}
 		}
 		q := w.Quantization
-		if quantized, fits := q.Covers(upProjection); !quantized || fits == strings.HasSuffix(name, "32x32") || len(w.Unused) != 1 ||
+		if quantized, fits := q.Covers(upProjection); quantized == 0 || fits == strings.HasSuffix(name, "32x32") || len(w.Unused) != 1 ||
 			q.KV != strings.HasPrefix(name, "modelopt") || q.Activations == (name == "modelopt-blocks") {
 			t.Errorf("%s: quantized %v, fits %v, activations %v, KV %v, unused %v", name, quantized, fits, q.Activations, q.KV, w.Unused)
 		}
@@ -119,7 +119,7 @@ func TestAConfigSaysWhichModulesAreQuantized(t *testing.T) {
 			t.Fatal(err)
 		}
 		for i, module := range modules {
-			if got, _ := ckpt.Config.Quantization.Covers(model.Tensor{Name: module + ".weight", Rows: 8, Cols: 256}); got != (want[i] == 'q') {
+			if got, _ := ckpt.Config.Quantization.Covers(model.Tensor{Name: module + ".weight", Rows: 8, Cols: 256}); (got != 0) != (want[i] == 'q') {
 				t.Errorf("%s: %s is quantized: %v", keys, module, got)
 			}
 		}

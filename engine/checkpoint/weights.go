@@ -44,8 +44,7 @@ func (c *Checkpoint) OpenWeights(ctx context.Context, needed []model.Tensor) (*W
 	}
 	stored, err := c.openFiles(ctx, w)
 	if err == nil {
-		splitExperts(c.Config, stored)
-		err = c.match(w, needed, stored)
+		err = c.match(w, needed, published(c.Config, stored))
 	}
 	if err != nil {
 		return nil, errors.Join(err, w.Close())
@@ -59,9 +58,15 @@ func dummy(t model.Tensor, seed uint64) kernels.Block {
 	hash := fnv.New64a()
 	fmt.Fprint(hash, seed, t.Name)
 	b := kernels.Block{Rows: t.Rows, Cols: t.Cols, Seed: hash.Sum64(), Std: 0.1}
-	if t.Cols > 0 {
+	switch {
+	case t.IDs > 0:
+		return dummyIDs(t, b.Seed)
+	case t.Cols > 0:
 		b.Std = float32(1 / math.Sqrt(float64(t.Cols)))
-	} else if !strings.HasSuffix(t.Name, "bias") {
+	case strings.HasSuffix(t.Name, "bias"):
+	case t.Width > 0:
+		b.Std = float32(1 / math.Sqrt(float64(t.Width)))
+	default:
 		b.Mean = 1 // of a norm
 	}
 	return b
@@ -91,7 +96,9 @@ func (c *Checkpoint) weightFiles(ctx context.Context) (names []string, weightMap
 		if !filepath.IsLocal(name) {
 			return nil, nil, fmt.Errorf("%s puts %s in %v, which is not a file in its folder", path, tensor, shard)
 		}
-		shards[name] = true
+		if !c.Config.LeftOnDisk(c.Config.PublishedName(tensor)) { // a shard that has nothing else is not even fetched
+			shards[name] = true
+		}
 	}
 	if len(shards) == 0 {
 		return nil, nil, fmt.Errorf("%s has no weight_map; fetch it again", path)
@@ -174,13 +181,12 @@ func (c *Checkpoint) match(w *Weights, needed []model.Tensor, stored unread) err
 }
 
 func plusOne(vector kernels.Block) kernels.Block {
-	values, data := make([]float32, vector.Rows), make([]byte, vector.Rows*kernels.F32.Size())
+	values := make([]float32, vector.Rows)
 	kernels.Decode(values, vector.Type, vector.Data)
 	for i := range values {
 		values[i]++
 	}
-	kernels.Encode(data, kernels.F32, values)
-	return kernels.Block{Rows: vector.Rows, Data: data, Type: kernels.F32}
+	return vectorOf(kernels.F32, values)
 }
 
 // contradicts reports whether an unused tensor shows that the config is another
@@ -191,7 +197,7 @@ func (c *Checkpoint) contradicts(unused string, w *Weights) bool {
 		return false
 	}
 	_, biasOfUsed := w.blocks[strings.TrimSuffix(unused, "bias")+"weight"]
-	return layer >= len(c.Config.Layers) || biasOfUsed || strings.HasSuffix(unused, "q_norm.weight")
+	return layer >= c.Config.AllLayers || biasOfUsed || strings.HasSuffix(unused, "q_norm.weight")
 }
 
 // isEmbedding reports whether t has the embedding's values.
@@ -235,7 +241,14 @@ func (c *Checkpoint) find(name string, stored map[string]safetensors.Tensor) (st
 // Source returns the weight that stacks the given tensors, which were among those needed or are parts of them.
 func (w *Weights) Source(parts ...model.Tensor) (src kernels.WeightSource) {
 	for _, t := range parts {
-		src = append(src, w.blocks[t.Name].Part(t.Row, t.Rows, t.Col, t.Cols))
+		b := w.blocks[t.Name].Part(t.Row, t.Rows, t.Col, t.Cols)
+		if t.Flipped {
+			values := make([]float32, t.Len())
+			kernels.WeightSource{b}.Read(values, 0)
+			b = vectorOf(kernels.F32, values)
+			b.Rows, b.Cols, b.Transposed = t.Cols, t.Rows, true
+		}
+		src = append(src, b)
 	}
 	return src
 }

@@ -3,7 +3,6 @@ package model
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"tacho/engine/internal/settings"
 	"tacho/kernels"
@@ -18,8 +17,9 @@ type Config struct {
 
 	Vocab, Dim, FFNDim      int
 	Heads, KVHeads, HeadDim int
-	Context                 int                 // the longest sequence
-	Layers                  []kernels.Attention // one for each layer
+	Context                 int     // the longest sequence
+	Layers                  []Layer // those that run
+	AllLayers, DraftLayers  int     // of the whole model, and those after them that only drafts would need
 
 	NormEps                   float64
 	Activation                kernels.Activation
@@ -30,7 +30,20 @@ type Config struct {
 	LocalRope                 *Rope // of the layers with a window, if they have their own
 	EOS                       []int32
 
-	Experts *Experts // nil if no layer has any
+	// Each of these is nil in a model that has none.
+	Experts *Experts
+	Delta   *Delta
+	Latent  *Latent
+	Indexer *Indexer
+	Hyper   *Hyper
+}
+
+// Width returns that of what passes from layer to layer.
+func (c Config) Width() int {
+	if c.Hyper != nil {
+		return c.Hyper.Streams * c.Dim
+	}
+	return c.Dim
 }
 
 const (
@@ -44,7 +57,7 @@ var activations = map[string]kernels.Activation{
 }
 
 // readSizes reads what every architecture has. A default of zero is derived from the other sizes.
-func (c *Config) readSizes(s settings.Object, defaults Config, layers int) {
+func (c *Config) readSizes(s settings.Object, defaults Config) {
 	c.Vocab = s.Size("vocab_size", defaults.Vocab)
 	c.Dim = s.Size("hidden_size", defaults.Dim)
 	c.FFNDim = s.Size("intermediate_size", cmp.Or(defaults.FFNDim, 4*c.Dim))
@@ -62,16 +75,18 @@ func (c *Config) readSizes(s settings.Object, defaults Config, layers int) {
 	if c.Heads*c.HeadDim > settings.MaxSize {
 		s.Fail("num_attention_heads %d times head_dim %d is past the limit of %d", c.Heads, c.HeadDim, settings.MaxSize)
 	}
-	if layers = s.Size("num_hidden_layers", layers); layers > maxLayers {
-		s.Fail("num_hidden_layers %d is past the limit of %d", layers, maxLayers)
+	if c.AllLayers = s.Size("num_hidden_layers", defaults.AllLayers); c.AllLayers > maxLayers {
+		s.Fail("num_hidden_layers %d is past the limit of %d", c.AllLayers, maxLayers)
 	}
-	c.Layers = slices.Repeat([]kernels.Attention{{Scale: 1 / math.Sqrt(float64(c.HeadDim))}}, min(layers, maxLayers))
+	for i := range min(c.AllLayers, maxLayers) {
+		c.Layers = append(c.Layers, Layer{Number: i, Scale: 1 / math.Sqrt(float64(c.HeadDim))})
+	}
 }
 
 // readDecoder reads what Llama and its descendants have in common.
 func (c *Config) readDecoder(s settings.Object, defaults Config) {
-	defaults.Dim, defaults.Heads = 4096, 32
-	c.readSizes(s, defaults, 32)
+	defaults.Dim, defaults.Heads, defaults.AllLayers = 4096, 32, 32
+	c.readSizes(s, defaults)
 	c.readKVHeads(s, defaults.KVHeads)
 	c.NormEps = s.Number("rms_norm_eps", 1e-6)
 	c.Activation = settings.Pick(s, "hidden_act", "silu", activations)
@@ -89,32 +104,5 @@ func (c *Config) readKVHeads(s settings.Object, fallback int) {
 	c.KVHeads = s.Size("num_key_value_heads", fallback)
 	if c.Heads%c.KVHeads != 0 {
 		s.Fail("num_attention_heads %d is not a multiple of num_key_value_heads %d", c.Heads, c.KVHeads)
-	}
-}
-
-func slidingWindow(s settings.Object) int {
-	if s.Null("sliding_window") {
-		return 0
-	}
-	return s.Size("sliding_window", 4096)
-}
-
-// setWindows gives the window to the layers that layer_types names, or else to those from first on.
-func (c *Config) setWindows(s settings.Object, window, first int) {
-	types := settings.List[string](s, "layer_types", "a list of strings")
-	if types != nil && len(types) != len(c.Layers) {
-		s.Fail("layer_types has %d entries, but num_hidden_layers is %d", len(types), len(c.Layers))
-		return
-	}
-	for i := range c.Layers {
-		switch {
-		case types == nil && i < first, types != nil && types[i] == "full_attention":
-		case types == nil, types[i] == "sliding_attention" && window > 0:
-			c.Layers[i].Window = window
-		case types[i] == "sliding_attention":
-			s.Fail("layer_types gives layer %d a sliding window, but sliding_window is null or not in use", i)
-		default:
-			s.Fail("layer_types has %q, but tacho has only full_attention and sliding_attention", types[i])
-		}
 	}
 }

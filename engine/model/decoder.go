@@ -15,11 +15,17 @@ type ends struct {
 // ends comes before the layers: a tensor is in memory twice while it is
 // loaded, and these are the largest.
 func (w binder) ends(c Config, embedding string, norm kernels.Norm) ends {
+	head, rows := "lm_head", w.tokens
 	if c.Tied {
-		both := w.linear(w.dim, false, projection{embedding, w.tokens})
+		head = embedding
+	}
+	if w.alone { // or most tokens would get zeros
+		rows = span{0, c.Vocab}
+	} else if c.Tied {
+		both := w.linear(w.dim, false, projection{head, rows})
 		return ends{w.layout, both.Weight, norm, both}
 	}
-	return ends{w.layout, w.table(embedding, w.tokens), norm, w.linear(w.dim, false, projection{"lm_head", w.tokens})}
+	return ends{w.layout, w.table(embedding, rows), norm, w.linear(w.dim, false, projection{head, w.tokens})}
 }
 
 func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kernels.Tensor {
@@ -37,32 +43,27 @@ func (e ends) logits(b *kernels.Builder, x kernels.Tensor, in kernels.Step) kern
 
 // A block is attention and an MLP, each after a norm and added to the residual stream.
 type block struct {
-	attnNorm, mlpNorm  kernels.Norm
-	qkv, out, up, down kernels.Linear
-	rotation           kernels.Rotation
-	experts            *mixture // if set, it replaces up and down
+	attnNorm kernels.Norm
+	qkv, out kernels.Linear
+	rotation kernels.Rotation
+	sinks    kernels.Tensor // optional
+	mlp
 }
 
 // runBlocks takes the residual stream x through all the layers.
 func (s layout) runBlocks(b *kernels.Builder, c Config, blocks []block, x, angles kernels.Tensor, in kernels.Step, state [][]kernels.Tensor) {
-	q := b.Temp(in.Rows(), s.heads, c.HeadDim)
-	att := b.Temp(in.Rows(), s.heads, c.HeadDim)
-	ffn := b.Temp(in.Rows(), s.ffn.n)
-	add, mix := s.adder(b, x), s.mixer(b, c, x, in)
+	q, att := b.Temp(in.Rows(), s.heads.n, c.HeadDim), b.Temp(in.Rows(), s.heads.n, c.HeadDim)
+	add := s.adder(b, x)
+	mlp := s.mlps(b, c, x, in, add)
 
 	for i, l := range blocks {
 		b.Layer(i)
-		l.rotation.Angles = angles
+		attention := c.Layers[i].attention()
+		l.rotation.Angles, attention.Sinks = angles, l.sinks
 		b.NormQKVRope(q, kvOf(state[i]), x, l.attnNorm, l.qkv, l.rotation, in.Slots)
-		b.Attention(att, q, kvOf(state[i]), c.Layers[i], in)
+		b.Attention(att, q, kvOf(state[i]), attention, in)
 		add(att.Flat(), l.out)
-
-		if l.experts != nil {
-			mix(l.experts, l.mlpNorm)
-		} else {
-			b.NormMatMulAct(ffn, x, l.mlpNorm, l.up, c.Activation)
-			add(ffn, l.down)
-		}
+		mlp(l.mlp)
 		b.Tap(x)
 	}
 }

@@ -8,14 +8,14 @@ import (
 )
 
 func init() {
-	register("gpt2", architecture{class: "GPT2LMHeadModel", read: readGPT2, build: newGPT2})
+	register("gpt2", architecture{classes: "GPT2LMHeadModel", read: readGPT2, build: newGPT2})
 }
 
 func readGPT2(s settings.Object, c *Config) {
 	if dim, heads := s.Size("hidden_size", 768), s.Size("num_attention_heads", 12); heads*s.Size("head_dim", max(dim/heads, 1)) != dim {
 		s.Fail("n_embd %d is not a multiple of n_head %d, or not that many times head_dim", dim, heads)
 	}
-	c.readSizes(s, Config{Vocab: 50257, Dim: 768, Heads: 12, Context: 1024, Tied: true}, 12)
+	c.readSizes(s, Config{Vocab: 50257, Dim: 768, Heads: 12, Context: 1024, Tied: true, AllLayers: 12})
 	c.KVHeads = c.Heads
 	c.NormEps = s.Number("layer_norm_epsilon", 1e-5)
 	c.Activation = settings.Pick(s, "activation_function", "gelu_new", activations)
@@ -44,16 +44,18 @@ func newGPT2(c Config, w binder) Model {
 	}
 	conv1D := w.transposing().linear
 	m := &gpt2{Config: c, ends: w.ends(c, "transformer.wte", norm("transformer.ln_f")), positions: w.table("transformer.wpe", span{0, c.Context})}
-	for i := range c.Layers {
-		layer := fmt.Sprintf("transformer.h.%d.", i)
+	for _, l := range c.Layers {
+		layer := fmt.Sprintf("transformer.h.%d.", l.Number)
 		fused := func(third int) projection { return projection{layer + "attn.c_attn", w.queries.after(third * c.Dim)} }
 		m.blocks = append(m.blocks, block{
 			attnNorm: norm(layer + "ln_1"),
 			qkv:      conv1D(w.dim, true, fused(0), fused(1), fused(2)),
 			out:      conv1D(w.queries, true, projection{layer + "attn.c_proj", w.dim}),
-			mlpNorm:  norm(layer + "ln_2"),
-			up:       conv1D(w.dim, true, projection{layer + "mlp.c_fc", w.ffn}),
-			down:     conv1D(w.ffn, true, projection{layer + "mlp.c_proj", w.dim}),
+			mlp: mlp{
+				norm: norm(layer + "ln_2"),
+				up:   conv1D(w.dim, true, projection{layer + "mlp.c_fc", w.ffn}),
+				down: conv1D(w.ffn, true, projection{layer + "mlp.c_proj", w.dim}),
+			},
 		})
 	}
 	return m

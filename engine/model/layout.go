@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"slices"
 
 	"tacho/kernels"
 )
@@ -11,14 +12,24 @@ type span struct{ first, n int }
 
 func (s span) end() int              { return s.first + s.n }
 func (s span) after(offset int) span { return span{offset + s.first, s.n} }
+func (s span) times(size int) span   { return span{size * s.first, size * s.n} }
+
+func (s span) all() (indices []int) {
+	for i := range s.n {
+		indices = append(indices, s.first+i)
+	}
+	return indices
+}
 
 // A layout is what a rank holds of each dimension. Its methods record the ops
 // that join the ranks' results, and for a whole model add none.
 type layout struct {
-	ranks, heads       int
-	dim, queries, ffn  span
-	kvHeads            []int // as [Shard.KVHeads]
-	experts, expertFFN span
+	ranks                         int
+	alone                         bool
+	dim, heads, queries, ffn      span
+	kvHeads                       []int // as [Shard.KVHeads]
+	experts, expertFFN, sharedFFN span
+	keyHeads                      span // of the delta rule
 
 	tokens            span
 	vocab, tokensEach int // the last rank may have fewer
@@ -29,8 +40,8 @@ const widestUnit = kernels.QuantBlock
 
 func (s Shard) layout(c Config) layout {
 	ranks := max(s.Ranks, 1)
-	l := layout{ranks: ranks, heads: c.Heads / ranks, dim: span{0, c.Dim}, vocab: c.Vocab, tokensEach: tokensEach(c.Vocab, ranks)}
-	l.queries = span{s.Rank * l.heads * c.HeadDim, l.heads * c.HeadDim}
+	l := layout{ranks: ranks, alone: s.Alone, heads: span{s.Rank, 1}.times(c.Heads / ranks), dim: span{0, c.Dim}, vocab: c.Vocab, tokensEach: tokensEach(c.Vocab, ranks)}
+	l.queries = l.heads.times(c.HeadDim)
 	l.kvHeads = s.KVHeads(c)
 	l.tokens = span{s.Rank * l.tokensEach, min(l.tokensEach, c.Vocab-s.Rank*l.tokensEach)}
 	quantized := cmp.Or(c.Quantization.Type, s.MatrixType).Quantized()
@@ -39,6 +50,10 @@ func (s Shard) layout(c Config) layout {
 		sharing := ranks / sets
 		l.experts = span{s.Rank / sharing * e.Count / sets, e.Count / sets}
 		l.expertFFN = columns(e.FFNDim, s.Rank%sharing, sharing, quantized)
+		l.sharedFFN = columns(e.SharedDim, s.Rank, ranks, quantized)
+	}
+	if d := c.Delta; d != nil {
+		l.keyHeads = span{s.Rank, 1}.times(d.KeyHeads / ranks)
 	}
 	return l
 }
@@ -72,7 +87,7 @@ func tokensEach(vocab, ranks int) int {
 
 // embed records y = table[tokens].
 func (s layout) embed(b *kernels.Builder, y kernels.Tensor, table kernels.Weight, tokens kernels.Tensor) {
-	if s.ranks == 1 {
+	if s.ranks == 1 || s.alone {
 		b.Embed(y, table, tokens)
 		return
 	}
@@ -80,15 +95,23 @@ func (s layout) embed(b *kernels.Builder, y kernels.Tensor, table kernels.Weight
 	b.AllReduce(y)
 }
 
-// matMul records y = x·Wᵀ + bias, where the ranks share the inputs.
-func (s layout) matMul(b *kernels.Builder, y, x kernels.Tensor, l kernels.Linear) {
-	if b.MatMul(y, x, l); s.ranks > 1 {
-		b.AllReduce(y)
+// reduce records the sum of x over the ranks.
+func (s layout) reduce(b *kernels.Builder, x kernels.Tensor) {
+	if s.ranks > 1 && !s.alone {
+		b.AllReduce(x)
 	}
 }
 
-// adder returns what adds such a product to the residual stream, which is thus rounded once.
-func (s layout) adder(b *kernels.Builder, stream kernels.Tensor) func(kernels.Tensor, kernels.Linear) {
+// matMul records y = x·Wᵀ + bias, where the ranks share the inputs.
+func (s layout) matMul(b *kernels.Builder, y, x kernels.Tensor, l kernels.Linear) {
+	b.MatMul(y, x, l)
+	s.reduce(b, y)
+}
+
+// An adder adds such a product to the residual stream, which is thus rounded once.
+type adder func(kernels.Tensor, kernels.Linear)
+
+func (s layout) adder(b *kernels.Builder, stream kernels.Tensor) adder {
 	if s.ranks == 1 {
 		return func(x kernels.Tensor, l kernels.Linear) { b.MatMulAdd(stream, x, l) }
 	}
@@ -109,35 +132,27 @@ func (s layout) own(b *kernels.Builder, routed kernels.Tensor, all int) kernels.
 	return own
 }
 
-// expertsAdder is the adder of each row's experts, whose sum `record` adds to a residual.
-func (s layout) expertsAdder(b *kernels.Builder, stream kernels.Tensor) func(record func(y, residual kernels.Tensor)) {
-	if s.ranks == 1 {
-		return func(record func(y, residual kernels.Tensor)) { record(stream, stream) }
-	}
-	sum, zeros := b.Temp(stream.Shape[0], s.dim.n), b.Temp(stream.Shape[0], s.dim.n)
-	b.Scale(zeros, stream, 0)
-	return func(record func(y, residual kernels.Tensor)) {
-		record(sum, zeros)
-		b.AllReduce(sum)
-		b.Add(stream, stream, sum)
-	}
-}
-
 // gather returns the whole logits, given the rank's own in [rows, tokensEach].
 func (s layout) gather(b *kernels.Builder, own kernels.Tensor) kernels.Tensor {
 	if s.ranks == 1 {
 		return own
 	}
 	rows := own.Shape[0]
-	all := b.TempOf(kernels.F32, s.ranks, rows, s.tokensEach)
-	if b.AllGather(all, own); rows == 1 { // which is in order as it is
-		return kernels.NewTensor(all.Addr, kernels.F32, 1, s.vocab)
+	parts := slices.Repeat([]kernels.Tensor{own}, s.ranks) // a rank alone has its own stand for the others'
+	if !s.alone {
+		all := b.TempOf(kernels.F32, s.ranks, rows, s.tokensEach)
+		if b.AllGather(all, own); rows == 1 { // which is in order as it is
+			return all.Start(1, s.vocab)
+		}
+		for rank := range parts {
+			parts[rank] = all.Slice(0, rank, 1).Reshape(rows, s.tokensEach)
+		}
 	}
 	logits := b.TempOf(kernels.F32, rows, s.vocab)
-	for rank := range s.ranks {
+	for rank, part := range parts {
 		first := rank * s.tokensEach
 		n := min(s.tokensEach, s.vocab-first)
-		b.Copy(logits.Slice(1, first, n), all.Slice(0, rank, 1).Reshape(rows, s.tokensEach).Slice(1, 0, n))
+		b.Copy(logits.Slice(1, first, n), part.Slice(1, 0, n))
 	}
 	return logits
 }

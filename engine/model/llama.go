@@ -1,14 +1,12 @@
 package model
 
 import (
-	"fmt"
-
 	"tacho/engine/internal/settings"
 	"tacho/kernels"
 )
 
 func init() {
-	register("llama", architecture{class: "LlamaForCausalLM", read: readLlama, build: newLlama})
+	register("llama", architecture{classes: "LlamaForCausalLM", read: readLlama, build: newLlama})
 }
 
 func readLlama(s settings.Object, c *Config) {
@@ -28,25 +26,21 @@ type llama struct {
 func newLlama(c Config, w binder) Model { return newSparseLlama(c, w, nil) }
 
 // newSparseLlama has sparse bind the MLP of each layer that has experts.
-func newSparseLlama(c Config, w binder, sparse func(layer string) *mixture) Model {
-	norm := func(module string) kernels.Norm {
-		return kernels.Norm{Weight: w.vector(module+".weight", c.Dim), Eps: c.NormEps}
-	}
+func newSparseLlama(c Config, w binder, sparse func(layer string) *mixture) *llama {
+	norm := func(module string) kernels.Norm { return w.norm(module, c.Dim, c.NormEps) }
 	m := &llama{Config: c, ends: w.ends(c, "model.embed_tokens", norm("model.norm")), freqs: w.Constant(c.Rope.Freqs)}
-	for i := range c.Layers {
-		layer := fmt.Sprintf("model.layers.%d.", i)
-		attn, mlp := layer+"self_attn.", layer+"mlp."
+	for _, layer := range c.Layers {
+		module := layer.module()
+		attn := module + "self_attn."
 		l := block{
-			attnNorm: norm(layer + "input_layernorm"),
+			attnNorm: norm(module + "input_layernorm"),
 			qkv:      w.qkv(attn, c.QKVBias),
 			out:      w.linear(w.queries, c.OutBias, projection{attn + "o_proj", w.dim}),
-			mlpNorm:  norm(layer + "post_attention_layernorm"),
 		}
-		if c.Experts.In(i) {
-			l.experts = sparse(layer)
+		if mlpNorm := norm(module + "post_attention_layernorm"); layer.Experts {
+			l.mlp = mlp{norm: mlpNorm, experts: sparse(module)}
 		} else {
-			l.up = w.linear(w.dim, c.MLPBias, projection{mlp + "gate_proj", w.ffn}, projection{mlp + "up_proj", w.ffn})
-			l.down = w.linear(w.ffn, c.MLPBias, projection{mlp + "down_proj", w.dim})
+			l.mlp = w.gatedMLP(mlpNorm, module+"mlp.", usualNames, w.ffn, c.MLPBias)
 		}
 		if c.QKNorm {
 			l.rotation = kernels.Rotation{
@@ -62,10 +56,7 @@ func (m *llama) State() [][]Buffer { return m.kvState(m.Config) }
 
 func (m *llama) Forward(b *kernels.Builder, in kernels.Step, state [][]kernels.Tensor) kernels.Tensor {
 	x := b.Temp(in.Rows(), m.Dim)
-	angles := b.TempOf(kernels.F32, in.Rows(), m.HeadDim)
-
 	m.embed(b, x, m.embedding, in.Tokens)
-	b.RopeAngles(angles, in.Positions, m.freqs, m.Rope.Scale)
-	m.runBlocks(b, m.Config, m.blocks, x, angles, in, state)
+	m.runBlocks(b, m.Config, m.blocks, x, m.Rope.angles(b, m.freqs, in.Positions), in, state)
 	return m.logits(b, x, in)
 }

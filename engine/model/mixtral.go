@@ -1,16 +1,14 @@
 package model
 
 import (
-	"strings"
-
 	"tacho/engine/internal/settings"
 	"tacho/kernels"
 )
 
 func init() {
 	register("mixtral", architecture{
-		class: "MixtralForCausalLM", read: readMixtral, build: newMixtral,
-		renames: strings.NewReplacer(".mlp.", ".block_sparse_moe.", ".gate_proj.", ".w1.", ".down_proj.", ".w2.", ".up_proj.", ".w3."),
+		classes: "MixtralForCausalLM", read: readMixtral, build: newMixtral,
+		renames: []string{".mlp.", ".block_sparse_moe.", ".gate_proj.", ".w1.", ".down_proj.", ".w2.", ".up_proj.", ".w3."},
 	})
 }
 
@@ -21,12 +19,12 @@ func readMixtral(s settings.Object, c *Config) {
 	c.readDecoder(s, Config{Vocab: 32000, FFNDim: 14336, Context: 131072, KVHeads: 8})
 	c.NormEps = s.Number("rms_norm_eps", 1e-5)
 	if s.Has("sliding_window") {
-		c.setWindows(s, slidingWindow(s), 0)
+		c.setWindows(s, slidingWindow(s, 4096), everyLayer)
 	}
-	c.readExperts(s, Experts{Count: 8, Top: 2, FFNDim: c.FFNDim, Router: kernels.Router{Normalize: true}}, func(int) bool { return true })
+	c.readExperts(s, Experts{Count: 8, Top: 2, FFNDim: c.FFNDim, Router: kernels.Router{Normalize: true}}, everyLayer)
 }
 
 // newMixtral returns Mistral with experts in every layer.
 func newMixtral(c Config, w binder) Model {
-	return newSparseLlama(c, w, func(layer string) *mixture { return w.mixture(c, layer+"block_sparse_moe", "w1", "w3", "w2") })
+	return newSparseLlama(c, w, func(layer string) *mixture { return w.mixture(c, layer+"block_sparse_moe.", numberedNames) })
 }

@@ -31,15 +31,16 @@ func New(c Config, s Shard, load Loader) Model {
 type Outline struct {
 	Model
 	Shard   Shard
-	Tensors []Tensor // that it needs of a checkpoint
+	Tensors []Tensor // that it needs of a checkpoint, each as far as its parts reach
 	Bytes   int64    // of its weights
 
 	typeOf func(parts []Tensor) kernels.DType
+	places map[string]int // in Tensors
 }
 
 // NewOutline is like [New]. typeOf gives the type of the weight that stacks some parts.
 func NewOutline(c Config, s Shard, typeOf func(parts []Tensor) kernels.DType) *Outline {
-	o := &Outline{Shard: s, typeOf: typeOf}
+	o := &Outline{Shard: s, typeOf: typeOf, places: map[string]int{}}
 	o.Model = New(c, s, o)
 	return o
 }
@@ -48,12 +49,26 @@ func NewOutline(c Config, s Shard, typeOf func(parts []Tensor) kernels.DType) *O
 func (o *Outline) Weight(parts ...Tensor) kernels.Weight {
 	var src kernels.WeightSource
 	for _, t := range parts {
+		if o.need(t); t.Flipped {
+			t.Rows, t.Cols = t.Cols, t.Rows
+		}
 		src = append(src, kernels.Block{Rows: t.Rows, Cols: t.Cols})
 	}
 	x := kernels.NewTensor(0, o.typeOf(parts), src.Shape()...)
-	o.Tensors = append(o.Tensors, parts...)
 	o.Bytes += int64(kernels.MatrixBytes(x.Type, x.Shape[0], max(x.Shape[1], 1)))
 	return kernels.Weight{Data: x}
+}
+
+func (o *Outline) need(part Tensor) {
+	part.Flipped = false
+	at, known := o.places[part.Name]
+	if !known {
+		o.places[part.Name], o.Tensors = len(o.Tensors), append(o.Tensors, part)
+		return
+	}
+	t := &o.Tensors[at]
+	first := min(t.Row, part.Row)
+	t.Row, t.Rows = first, max(t.Row+t.Rows, part.Row+part.Rows)-first
 }
 
 // Constant implements [Loader].

@@ -7,7 +7,7 @@ import (
 )
 
 func init() {
-	register("recurrent", architecture{class: "RecurrentForCausalLM", read: readLlama, build: func(c Config, w binder) Model {
+	register("recurrent", architecture{classes: "RecurrentForCausalLM", read: readLlama, build: func(c Config, w binder) Model {
 		return recurrent{newLlama(c, w).(*llama), w.Constant(append(make([]float32, c.Dim), slices.Repeat([]float32{0.9}, c.Context*c.Dim)...))}
 	}})
 }

@@ -12,10 +12,13 @@ import (
 
 // An architecture is one model_type of transformers.
 type architecture struct {
-	class   string
+	classes string // separated by spaces
 	read    func(settings.Object, *Config)
 	build   func(Config, binder) Model
-	renames *strings.Replacer // from other names that transformers saves its tensors under
+	// renames are pairs, applied in turn, that lead from the other names of its tensors to those that it asks for. A name starts with a dot here.
+	renames []string
+	// multimodal says that the text model is in text_config, or else saved alone with _text after its model_type.
+	multimodal bool
 }
 
 var architectures = map[string]architecture{}
@@ -41,9 +44,13 @@ func architectureOf(s settings.Object) string {
 	if classes := settings.List[string](s, "architectures", "a list of class names"); len(classes) > 0 {
 		class = classes[0]
 	}
-	for modelType, a := range architectures {
+	if whole := strings.TrimSuffix(name, "_text"); architectures[whole].multimodal {
+		name = whole
+	}
+	for _, modelType := range slices.Sorted(maps.Keys(architectures)) {
 		// The class may be the model with its head, such as LlamaForCausalLM, or without, LlamaModel.
-		isClass := strings.EqualFold(class, a.class) || strings.EqualFold(class, strings.ReplaceAll(modelType, "_", "")+"Model")
+		classes := append(strings.Fields(architectures[modelType].classes), strings.ReplaceAll(modelType, "_", "")+"Model")
+		isClass := slices.ContainsFunc(classes, func(known string) bool { return strings.EqualFold(class, known) })
 		if name == modelType && class == "" || isClass && cmp.Or(name, modelType) == modelType {
 			return modelType
 		}
@@ -52,23 +59,24 @@ func architectureOf(s settings.Object) string {
 	if name == "" && class == "" {
 		s.Fail("it has neither model_type nor architectures, so it is not the config of a transformers model")
 	}
-	if s.Has("vision_config") {
-		s.Fail("tacho lacks the architecture %s (model_type %q), which has a vision tower; it runs models of text alone: %s", cmp.Or(class, name), name, known)
+	if s.Has("vision_config") && !architectures[name].multimodal {
+		s.Fail("tacho lacks the architecture %s (model_type %q), which has a vision tower; it has %s", cmp.Or(class, name), name, known)
 	}
 	if a, ok := architectures[name]; ok {
-		s.Fail("tacho lacks the architecture %s for model_type %q; it has %s", class, name, a.class)
+		s.Fail("tacho lacks the architecture %s for model_type %q; it has %s", class, name, strings.ReplaceAll(a.classes, " ", " and "))
 	}
 	s.Fail("tacho lacks the architecture %s (model_type %q); it has %s", cmp.Or(class, name), name, known)
 	return ""
 }
 
 // Class returns the name of the model's class in transformers, such as LlamaForCausalLM.
-func (c Config) Class() string { return architectures[c.Architecture].class }
+func (c Config) Class() string { return strings.Fields(architectures[c.Architecture].classes)[0] }
 
 // PublishedName returns the name by which the model asks for a stored tensor.
 func (c Config) PublishedName(stored string) string {
-	if renames := architectures[c.Architecture].renames; renames != nil {
-		return renames.Replace(stored)
+	name := "." + stored
+	for pair := range slices.Chunk(architectures[c.Architecture].renames, 2) {
+		name = strings.ReplaceAll(name, pair[0], pair[1])
 	}
-	return stored
+	return name[1:]
 }

@@ -12,7 +12,7 @@ var synonyms = map[string]string{
 	"dtype":  "torch_dtype",
 	"n_embd": "hidden_size", "n_inner": "intermediate_size", "n_layer": "num_hidden_layers",
 	"n_head": "num_attention_heads", "n_positions": "max_position_embeddings",
-	"num_local_experts": "num_experts",
+	"num_local_experts": "num_experts", "n_routed_experts": "num_experts",
 }
 
 func isEmpty(v any) bool {
@@ -38,15 +38,39 @@ func splitRopes(config map[string]any) {
 }
 
 // Respell returns the settings of a config.json under some overrides, and the keys of those as they are read.
-// A list of layer types follows an overridden number of layers.
+// A list with an entry for each layer follows an overridden number of layers.
 func Respell(config, overrides map[string]any) (s settings.Object, overridden []string) {
+	if modelType, _ := config["model_type"].(string); architectures[modelType].multimodal {
+		config, overrides = textModel(config), textModel(overrides)
+	}
 	config, overrides = respell(config), respell(overrides)
-	types, _ := config["layer_types"].([]any)
-	if layers, ok := overrides["num_hidden_layers"].(float64); ok && len(types) > 0 && layers >= 1 && layers <= maxLayers {
-		config["layer_types"] = slices.Repeat(types, int(layers)/len(types)+1)[:int(layers)]
+	for _, key := range layerLists {
+		types, _ := config[key].([]any)
+		if layers, ok := overrides["num_hidden_layers"].(float64); ok && len(types) > 0 && layers >= 1 && layers <= maxLayers {
+			config[key] = slices.Repeat(types, int(layers)/len(types)+1)[:int(layers)]
+		}
 	}
 	maps.Copy(config, overrides)
 	return settings.New(config), slices.Collect(maps.Keys(overrides))
+}
+
+// textModel returns a config with the keys of its text_config in the place of that.
+func textModel(config map[string]any) map[string]any {
+	text, ok := config["text_config"].(map[string]any)
+	if !ok {
+		return config
+	}
+	merged := maps.Clone(config)
+	delete(merged, "text_config")
+	for key, value := range text {
+		switch {
+		case value == nil, key == "model_type", key == "architectures":
+		case key == "tie_word_embeddings" && merged[key] == true: // either place ties them
+		default:
+			merged[key] = value
+		}
+	}
+	return merged
 }
 
 // respell returns a config with one spelling for each setting, so that an

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"tacho/engine/internal/settings"
+	"tacho/kernels"
 )
 
 // Rope describes rotary position embeddings.
@@ -16,25 +17,46 @@ type Rope struct {
 	Scale float64   // of queries and keys
 }
 
-// readRope works out the frequencies in float32, step for step as transformers
-// does: at position 100,000 their last bit is worth 0.006 radians. The explicit
-// conversions also keep Go from fusing a multiply with an add.
+// dim returns how many of a head's elements it rotates.
+func (r *Rope) dim() int { return 2 * len(r.Freqs) }
+
+// angles records those of some positions. freqs are r's, on the device.
+func (r *Rope) angles(b *kernels.Builder, freqs, positions kernels.Tensor) kernels.Tensor {
+	angles := b.TempOf(kernels.F32, positions.Len(), r.dim())
+	b.RopeAngles(angles, positions, freqs, r.Scale)
+	return angles
+}
+
+func partialFactor(s, scaling settings.Object, fallback float64) float64 {
+	return scaling.Number("partial_rotary_factor", s.Number("partial_rotary_factor", fallback))
+}
+
+// readRope reads that of a model that rotates whole heads.
 func (c *Config) readRope(s settings.Object, scaling string, theta float64) {
 	p := s.Object(scaling)
-	r := &Rope{Type: p.Text("rope_type", p.Text("type", "default")), Theta: theta, Scale: 1}
-	c.Rope = r
-	if partial := p.Number("partial_rotary_factor", s.Number("partial_rotary_factor", 1)); partial != 1 {
-		s.Fail("partial_rotary_factor is %g, but tacho rotates whole heads only", partial)
+	if partial := partialFactor(s, p, 1); partial != 1 {
+		s.Fail("partial_rotary_factor is %g, but for this model tacho rotates whole heads only", partial)
 	}
-	if c.HeadDim%2 != 0 {
-		s.Fail("the head size is %d, but rope needs an even one", c.HeadDim)
+	c.Rope = c.readRopeOf(s, p, theta, c.HeadDim)
+}
+
+// readRopeOf works out the frequencies in float32, step for step as transformers
+// does: at position 100,000 their last bit is worth 0.006 radians. The explicit
+// conversions also keep Go from fusing a multiply with an add.
+func (c *Config) readRopeOf(s, p settings.Object, theta float64, dim int) *Rope {
+	r := &Rope{Type: p.Text("rope_type", p.Text("type", "default")), Theta: theta, Scale: 1}
+	switch {
+	case dim == c.HeadDim && dim%2 != 0:
+		s.Fail("the head size is %d, but rope needs an even one", dim)
+	case dim%2 != 0 || dim < 2 || dim > c.HeadDim:
+		s.Fail("rope is to take %d of a head's %d elements, but must take an even number of them", dim, c.HeadDim)
 	}
 	if s.Err() != nil {
-		return
+		return r
 	}
-	periods := make([]float32, c.HeadDim/2) // positions a radian
+	periods := make([]float32, dim/2) // positions a radian
 	for i := range periods {
-		periods[i] = float32(math.Pow(float64(float32(r.Theta)), float64(float32(2*i)/float32(c.HeadDim))))
+		periods[i] = float32(math.Pow(float64(float32(r.Theta)), float64(float32(2*i)/float32(dim))))
 		r.Freqs = append(r.Freqs, 1/periods[i])
 	}
 	original := func() float64 {
@@ -65,6 +87,7 @@ func (c *Config) readRope(s settings.Object, scaling string, theta float64) {
 	if !isFinite(float32(r.Scale)) || slices.ContainsFunc(r.Freqs, func(x float32) bool { return !isFinite(x) }) {
 		s.Fail("rope_theta %g and its scaling give numbers that float32 cannot hold", theta)
 	}
+	return r
 }
 
 func isFinite(x float32) bool { return math.Abs(float64(x)) <= math.MaxFloat32 }
@@ -91,13 +114,14 @@ func (r *Rope) scaleLlama3(p settings.Object, original float64) {
 	}
 }
 
+func yarnGain(factor, mscale float64) float64 { return 1 + 0.1*mscale*math.Log(max(factor, 1)) }
+
 // scaleYaRN keeps the frequencies that turn more than beta_fast times in the
 // original context, slows those below beta_slow, and blends between by index.
 func (r *Rope) scaleYaRN(p settings.Object, periods []float32, factor, original float64) {
-	gain := func(m float64) float64 { return 1 + 0.1*m*math.Log(max(factor, 1)) }
-	r.Scale = gain(1)
+	r.Scale = yarnGain(factor, 1)
 	if m, all := p.Number("mscale", 0), p.Number("mscale_all_dim", 0); m != 0 && all != 0 {
-		r.Scale = gain(m) / gain(all)
+		r.Scale = yarnGain(factor, m) / yarnGain(factor, all)
 	}
 	r.Scale = p.Positive("attention_factor", r.Scale)
 

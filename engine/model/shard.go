@@ -19,6 +19,8 @@ type Shard struct {
 	// MatrixType is what projections are quantised to at load, if anything.
 	// Cuts then respect its blocks, as they do those of a quantised checkpoint.
 	MatrixType kernels.DType
+	// Alone leaves out the collectives, so that the rank can run without the others. Its logits are then not the model's.
+	Alone bool
 }
 
 // Check says why c cannot be shared so. Every rank gets the same answer.
@@ -45,23 +47,51 @@ func (s Shard) Check(c Config) error {
 
 // checkCuts takes a size that divides the heads, and returns the end of a sentence about it.
 func (s Shard) checkCuts(c Config) error {
-	// Only attention's output is cut where the heads say, and not between blocks.
-	out := Tensor{Rows: c.Dim, Cols: c.Heads * c.HeadDim}
-	for s.Rank = range s.Ranks {
-		l := s.layout(c)
-		if l.tokens.n < 1 || l.ffn.n < 1 || c.Experts != nil && l.expertFFN.n < 1 {
+	ranks := max(s.Ranks, 1)
+	switch {
+	case ranks == 1:
+		return nil
+	case c.Delta != nil && c.Delta.KeyHeads%ranks != 0:
+		return fmt.Errorf("does not divide the %d key heads of the model's linear attention", c.Delta.KeyHeads)
+	case c.Hyper != nil && c.Hyper.OutGroups%ranks != 0 && ranks%c.Hyper.OutGroups != 0:
+		return fmt.Errorf("neither divides the model's %d groups of heads, nor is a multiple of them", c.Hyper.OutGroups)
+	}
+	whole := Shard{}.matrices(c)
+	for s.Rank = range ranks {
+		l, e := s.layout(c), c.Experts
+		if l.tokens.n < 1 || l.ffn.n < 1 || e != nil && (l.expertFFN.n < 1 || e.SharedDim > 0 && l.sharedFFN.n < 1) {
 			return fmt.Errorf("leaves rank %d none of the model's vocabulary or of an MLP's columns", s.Rank)
 		}
-		for layer := range c.Layers {
-			out.Name = fmt.Sprintf("model.layers.%d.self_attn.o_proj.weight", layer)
-			if !c.Quantization.Cuts(out, l.queries.first, l.queries.n, s.MatrixType) {
+		// MLPs are cut between blocks, but attention's output where the heads say.
+		for name, t := range s.matrices(c) {
+			if t.Cols < whole[name].Cols && !t.Widened && !c.Quantization.Cuts(whole[name], t.Col, t.Cols, s.MatrixType) {
 				return fmt.Errorf("gives each rank %d inputs of attention's output projection, which cuts across the blocks "+
-					"that share a scale in %v and would change its weights", l.queries.n, cmp.Or(c.Quantization.Type, s.MatrixType))
+					"that share a scale in %v and would change its weights", t.Cols, cmp.Or(c.Quantization.Type, s.MatrixType))
 			}
 		}
 	}
 	return nil
 }
+
+// matrices returns the rank's parts of all but the routed experts, by name.
+func (s Shard) matrices(c Config) partsByName {
+	parts, l := partsByName{}, s.layout(c)
+	l.experts.n = 0
+	architectures[c.Architecture].build(c, binder{Loader: parts, layout: l})
+	return parts
+}
+
+// partsByName is a Loader that only notes what it is asked for.
+type partsByName map[string]Tensor
+
+func (p partsByName) Weight(parts ...Tensor) kernels.Weight {
+	for _, t := range parts {
+		p[t.Name] = t
+	}
+	return kernels.Weight{}
+}
+
+func (partsByName) Constant([]float32) kernels.Tensor { return kernels.Tensor{} }
 
 // sizes lists the numbers of ranks that c can have.
 func (s Shard) sizes(c Config) string {

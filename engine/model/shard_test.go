@@ -50,7 +50,7 @@ func TestRanksReadEachLargeMatrixOnce(t *testing.T) {
 		parts := partsOf(c, s)
 		needed := model.NewOutline(c, model.Shard{}, func([]model.Tensor) kernels.DType { return kernels.BF16 }).Tensors
 		for _, whole := range needed {
-			if whole.Cols == 0 || whole.Router || strings.Contains(whole.Name, "wpe") {
+			if whole.Cols == 0 || whole.Unquantized || strings.Contains(whole.Name, "wpe") {
 				continue
 			}
 			reads := make([]int, whole.Len())

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"tacho/kernels"
@@ -20,6 +21,24 @@ type Buffer struct {
 	Heads []int // which of the model's each of the rank's is; ranks that have the same head hold the same values
 	Dim   int
 	Type  kernels.DType // zero for that of the KV cache
+	// Packing, if set, is how the pages lie if the KV cache is [kernels.E4M3].
+	Packing *kernels.Packing
+}
+
+// Packed reports whether the Packing holds for a cache of that type. A page is then one row of bytes.
+func (b Buffer) Packed(cache kernels.DType) bool { return b.Packing != nil && cache == kernels.E4M3 }
+
+// latentBuffer is a [kernels.Latent] with a vector for every so many tokens. Every rank has all of it.
+func latentBuffer(name string, every int, p kernels.Packing) Buffer {
+	return Buffer{Name: fmt.Sprintf("%s of %d", name, every), Every: every, Heads: []int{0}, Dim: p.Dim + p.RopeDim, Packing: &p}
+}
+
+// view returns such a buffer's tensor as ops take it.
+func (b Buffer) view(x kernels.Tensor, in kernels.Step) kernels.Latent {
+	if b.Packed(x.Type) {
+		return b.Packing.View(x, b.Rows(in.PageSize))
+	}
+	return kernels.Latent{Cache: x}
 }
 
 // Rows returns how many a page or a slot has.
@@ -32,6 +51,9 @@ func (b Buffer) Rows(pageSize int) int {
 
 // Tensor returns the buffer without memory, for so many pages or slots.
 func (b Buffer) Tensor(cache kernels.DType, pages, pageSize, slots int) kernels.Tensor {
+	if b.Packed(cache) {
+		return kernels.NewTensor(0, cache, pages, 1, 1, b.Packing.PageBytes(b.Rows(pageSize)))
+	}
 	if b.PerSequence {
 		pages = slots
 	}

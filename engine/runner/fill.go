@@ -3,8 +3,10 @@ package runner
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
+	"tacho/engine/model"
 	"tacho/kernels"
 )
 
@@ -19,30 +21,50 @@ func (r *Runner) MakeUpState(pages, slots int) error {
 	for i := range values {
 		values[i] = rng.NormFloat64()
 	}
-	patterns := map[kernels.DType][]byte{}
-	return r.fillState(pages, slots, func(t kernels.DType) []byte {
-		if patterns[t] == nil {
-			patterns[t] = make([]byte, fillBytes)
-			kernels.Encode(patterns[t], t, values[:fillBytes/t.Size()])
+	patterns := map[string][]byte{}
+	return r.fillState(pages, slots, func(b model.Buffer, t kernels.DType) []byte {
+		switch {
+		case patterns[b.Name] != nil:
+		case b.Packed(t):
+			patterns[b.Name] = packedPages(*b.Packing, b.Rows(r.o.Pool.PageSize()), values)
+		default:
+			patterns[b.Name] = make([]byte, fillBytes)
+			kernels.Encode(patterns[b.Name], t, values[:fillBytes/t.Size()])
 		}
-		return patterns[t]
+		return patterns[b.Name]
 	})
+}
+
+// packedPages returns some pages that hold values, with scales of one.
+func packedPages(p kernels.Packing, rows int, values []float64) []byte {
+	memory := kernels.NewTensor(0, kernels.E4M3, fillBytes/p.PageBytes(rows)+1, p.PageBytes(rows))
+	data, l := make([]byte, memory.Bytes()), p.View(memory, rows)
+	for slot := range memory.Shape[0] * rows {
+		for _, x := range []kernels.Tensor{l.Cache, l.Scales, l.Rope} {
+			row := values[slot*p.Dim%(len(values)/2):][:x.Shape[3]]
+			if x == l.Scales {
+				row = slices.Repeat([]float64{1}, len(row))
+			}
+			kernels.Encode(data[int(x.Addr)+(slot/rows*x.Stride[0]+slot%rows*x.Stride[1])*x.Type.Size():], x.Type, row)
+		}
+	}
+	return data
 }
 
 // PoisonState fills all pages and slots with NaN.
 func (r *Runner) PoisonState() error {
-	return r.fillState(r.o.Pool.Pages(), r.o.Limits.Slots, func(kernels.DType) []byte { return notANumber() })
+	return r.fillState(r.o.Pool.Pages(), r.o.Limits.Slots, func(model.Buffer, kernels.DType) []byte { return notANumber() })
 }
 
 // fillState repeats a pattern over the padding's page and slot, and so many that follow them.
-func (r *Runner) fillState(pages, slots int, pattern func(kernels.DType) []byte) error {
+func (r *Runner) fillState(pages, slots int, pattern func(model.Buffer, kernels.DType) []byte) error {
 	for _, rank := range r.ranks {
 		for b, x := range rank.buffers() {
 			n := pages
 			if b.PerSequence {
 				n = slots
 			}
-			if err := rank.fill(x.Slice(0, 0, n+1), pattern(x.Type)); err != nil {
+			if err := rank.fill(x.Slice(0, 0, n+1), pattern(b, x.Type)); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"tacho/kernels"
 	"tacho/scheduler"
@@ -20,19 +21,26 @@ type input struct {
 	whole     kernels.Tensor
 }
 
-func newInput(b *kernels.Builder, s shape, w Windows, tableEntries int, draws, slots bool) (in input) {
+func (r *Runner) newInput(b *kernels.Builder, s shape) (in input) {
+	w, pool, experts := r.o.Windows, r.o.Pool, r.o.Config.Experts
+	tableEntries := min(s.seqs*pool.PagesFor(r.o.Context), max(pool.Pages(), s.entries)+s.seqs)
 	ints := func(n int) kernels.Tensor { return b.TempOf(kernels.I32, n) }
 	floats := func(n int) kernels.Tensor { return b.TempOf(kernels.F32, n) }
 	in.Sampling = kernels.Sampling{Temperature: floats(s.seqs), TopK: ints(s.seqs), TopP: floats(s.seqs), MinP: floats(s.seqs), Draw: floats(s.seqs)}
 	in.Step = kernels.Step{
 		Decode: s.decode, Decoding: s.decoding, Tokens: ints(s.rows), Positions: ints(s.rows), Slots: ints(s.rows), LogitRows: ints(s.logits),
-		RowStarts: ints(s.seqs + 1), Lengths: ints(s.seqs), PageStarts: ints(s.seqs),
+		RowStarts: ints(s.seqs + 1), Lengths: ints(s.seqs), PageStarts: ints(s.seqs), PageSize: pool.PageSize(), Longest: max(s.longest, 1),
 	}
 	in.DecodeWindows, in.PrefillWindows = w.byLayer()
-	if slots {
+	for _, l := range r.o.Config.Layers {
+		if l.Compress > 0 && !slices.ContainsFunc(in.Groups, func(g kernels.TokenGroup) bool { return g.Every == l.Compress }) {
+			in.Groups = append(in.Groups, kernels.TokenGroup{Every: l.Compress, Slots: ints(s.rows), Positions: ints(s.rows)})
+		}
+	}
+	if r.o.Limits.Slots > 0 {
 		in.StateSlots = ints(s.seqs)
 	}
-	if draws {
+	if experts != nil && experts.Routing != kernels.ModelRouting {
 		in.Draws = ints(s.rows)
 	}
 	if s.decoding > 0 {
@@ -101,6 +109,7 @@ func (r *Runner) pack(p *program, work []scheduler.Work) []byte {
 		for position := w.Start; position < end; position++ {
 			in.set(&in.Positions, row, position)
 			in.set(&in.Slots, row, r.o.Pool.Slot(w.Seq.Pages, position))
+			in.setGroups(row, w.Seq.Pages, position)
 			row++
 		}
 		for _, page := range w.Seq.Pages[first:last] {
@@ -124,6 +133,17 @@ func (r *Runner) pack(p *program, work []scheduler.Work) []byte {
 func (p packer) setRowStart(seq, row int) {
 	if p.set(&p.RowStarts, seq, row); p.Decoding > 0 && seq >= p.Decoding {
 		p.set(&p.LaterStarts, seq-p.Decoding, row-p.Decoding)
+	}
+}
+
+func (p packer) setGroups(row int, pages []int32, position int) {
+	for i := range p.Groups {
+		g, slot, start := &p.Groups[i], 0, 0
+		if (position+1)%g.Every == 0 {
+			slot, start = kernels.CompressedSlot(int(pages[position/p.PageSize]), position%p.PageSize, p.PageSize, g.Every), position+1-g.Every
+		}
+		p.set(&g.Slots, row, slot)
+		p.set(&g.Positions, row, start)
 	}
 }
 

@@ -34,9 +34,7 @@ func (r *Runner) sketch(rank *rank, s shape) (p *part, err error) {
 	b := kernels.NewBuilder(rank.temps.Addr, rank.dev.Activation(r.o.DType))
 	b.Tapping = s.hidden
 	b.Grow(usualOpsInLayer * (len(rank.state) + 4))
-	tables := min(s.seqs*r.o.Pool.PagesFor(r.o.Context), max(r.o.Pool.Pages(), s.entries)+s.seqs)
-	draws := r.o.Config.Experts != nil && r.o.Config.Experts.Routing != kernels.ModelRouting
-	p = &part{input: newInput(b, s, r.o.Windows, tables, draws, r.o.Limits.Slots > 0)}
+	p = &part{input: r.newInput(b, s)}
 	r.o.Windows.copySinks(b, rank.state, p.input.sinks)
 	p.logits = rank.model.Forward(b, p.input.Step, rank.state)
 	sampled, logits := rank.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs)
@@ -172,7 +170,7 @@ func (r *Runner) CompileUsual() error {
 	}
 	for _, n := range r.o.DecodeBatches {
 		if err == nil {
-			_, err = r.programFor(r.pad(shape{seqs: n, decode: true}))
+			_, err = r.programFor(r.pad(shape{seqs: n, decode: true, longest: r.longest(nil, true)}))
 		}
 	}
 	return err

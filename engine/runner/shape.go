@@ -15,6 +15,7 @@ type shape struct {
 	entries    int // room for page tables, if shared pages make them longer than the pool
 	penalties  int // room for them
 	top        int // alternatives to each score
+	longest    int // if the model has an indexer: at least the length of every sequence
 	decode     bool
 	graph      bool // the decode step is in one of the buckets
 	hidden     bool // each layer's output is kept
@@ -44,7 +45,7 @@ func (r *Runner) shapeOf(work []scheduler.Work) shape {
 	if s.decoding == s.seqs {
 		s.decode, s.decoding = s.logits == s.seqs, 0
 	}
-	if s.decode {
+	if s.longest = r.longest(work, s.decode); s.decode {
 		s = r.pad(s)
 	}
 	if s.penalties > 0 {
@@ -54,6 +55,20 @@ func (r *Runner) shapeOf(work []scheduler.Work) shape {
 		s.entries = roomFor(entries)
 	}
 	return s
+}
+
+// longest rounds up to a power of two. In decode it counts the tokens yet to come, so that a batch stays in one program.
+func (r *Runner) longest(work []scheduler.Work, decode bool) int {
+	if r.o.Config.Indexer == nil {
+		return 0
+	}
+	n := 256
+	for _, w := range work {
+		if n = max(n, w.Start+w.N); decode {
+			n = max(n, w.Seq.MaxLen-1)
+		}
+	}
+	return min(1<<bits.Len(uint(n-1)), max(n, r.o.Context))
 }
 
 // pad rounds a decode step up to its bucket, if it has one.

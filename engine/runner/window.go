@@ -22,6 +22,8 @@ func PlanWindows(c model.Config, sizes []int, sinks, context int) (w Windows, er
 	switch {
 	case len(sizes) == 0 && sinks == 0:
 		return w, nil
+	case c.Latent != nil:
+		return w, option.Errorf("{Windows} and {Sinks} need keys and values, but the model caches latents; drop them")
 	case len(sizes) > len(c.Layers):
 		return w, option.Errorf("{Windows} has %d values, but the model only %d layers; shorten the list", len(sizes), len(c.Layers))
 	case len(sizes) > 0 && slices.Min(sizes) < 1:

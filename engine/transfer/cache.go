@@ -25,6 +25,7 @@ type region struct {
 	layout
 	shards   []shard
 	pageSize int
+	packed   bool // so that a slot is a whole page
 }
 
 // A shard is one rank's part of a region.
@@ -52,11 +53,14 @@ func newCache(ctx context.Context, e *engine.Engine, ckpt *checkpoint.Checkpoint
 		}
 		for b, x := range e.Runner.State(rank) {
 			r := c.regionOf(b, e.Budget.PageSize)
+			if r.packed = b.Packed(x.Type); r.packed {
+				r.Dim, meaning["the size of a packed page"] = x.Shape[3], fmt.Sprint(e.Budget.PageSize, " tokens")
+			}
 			if len(r.shards) == rank {
 				r.shards, r.Shards, r.Slots = append(r.shards, shard{}), append(r.Shards, b.Heads), x.Shape[0]*x.Shape[1]
 			}
 			s := &r.shards[rank]
-			s.tensors = append(s.tensors, x.Reshape(r.Slots, len(b.Heads), b.Dim))
+			s.tensors = append(s.tensors, x.Reshape(r.Slots, len(b.Heads), r.Dim))
 			if streams {
 				continue
 			}
@@ -125,10 +129,14 @@ func (r *region) slots(m *move, ranges []scheduler.Range) (runs []run, err error
 				return nil, fmt.Errorf("position %d has left the attention window", at)
 			}
 			slot := page*r.Rows(r.pageSize) + at%r.pageSize/every
-			if i := len(runs) - 1; i >= 0 && runs[i].First+runs[i].N == slot {
-				runs[i].N++
-			} else {
+			if r.packed {
+				slot = page
+			}
+			switch i := len(runs) - 1; {
+			case i < 0 || slot < runs[i].First+runs[i].N-1 || slot > runs[i].First+runs[i].N:
 				runs = append(runs, run{slot, 1})
+			case slot == runs[i].First+runs[i].N:
+				runs[i].N++
 			}
 		}
 	}

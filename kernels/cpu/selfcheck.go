@@ -26,7 +26,7 @@ func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 	}
 	k := optest.Checker{Device: d, DType: kernels.F32, KVDType: optest.Float8Cache(op)}
 	for o, x := range op.Operands() {
-		if o.Weight || o.Role == kernels.RoleKeys && k.KVDType == 0 {
+		if o.Weight || o.Role == kernels.RoleKeys && x.Present() && k.KVDType == 0 {
 			k.DType = x.Type
 		}
 	}

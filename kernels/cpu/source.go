@@ -11,7 +11,7 @@ import (
 )
 
 // ownHeader matches those that are part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`^(linear|linear_ops|sampling|scaled|tiles)\.h$`)
+var ownHeader = regexp.MustCompile(`^(lanes|latent_tile|linear|linear_ops|sampling|scaled|tiles)\.h$`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 

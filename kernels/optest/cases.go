@@ -20,11 +20,16 @@ func Cases() []Case {
 	all.linearOps()
 	all.rotationOps()
 	all.attentionOps()
+	all.latentOps()
+	all.indexOps()
+	all.stateOps()
+	all.gates()
 	all.bans()
 	all.sampling()
 	all.penalties()
 	all.scores()
 	all.routes()
+	all.groupedRoutes()
 	all.expertOps(1)
 	all.expertLayers(1)
 	return all
@@ -119,6 +124,11 @@ func (l *caseList) linearOps() {
 	for _, s := range []shape{{130, 136, 264, true}, {1160, 130, 8, false}} { // many tiles
 		l.add("matmul", s, func(f *Fixture) { f.MatMul(f.Output(s.rows, s.n), f.Normal(s.rows, s.k), f.linear(s.n, s.k, s.bias)) })
 	}
+	for _, s := range []struct{ rows, heads, n, k int }{{2, 3, 7, 13}, {1, 2, 80, 136}, {17, 3, 32, 64}, {130, 2, 144, 32}} {
+		l.add("head_matmul", s, func(f *Fixture) {
+			f.HeadMatMul(f.Output(s.rows, s.heads, s.n+8).Slice(2, 0, s.n), f.Normal(s.rows, s.heads, s.k+8).Slice(2, 8, s.k), f.Matrix(s.heads*s.n, s.k))
+		})
+	}
 	for rows := 1; rows <= 17; rows++ { // every height of a last tile
 		l.add("matmul/rows", rows, func(f *Fixture) { f.MatMul(f.Output(rows, 64), f.Normal(rows, 64), f.linear(64, 64, false)) })
 	}
@@ -190,7 +200,13 @@ func (l *caseList) rotationOps() {
 			}
 			return f.Output(rows, s.heads, s.dim), kv, r, in.Slots
 		}
-		l.add("rope", s, func(f *Fixture) { f.Rope(f.Output(rows, s.heads, s.dim), f.Normal(rows, s.heads, s.dim), angles(f)) })
+		l.add("rope", s, func(f *Fixture) {
+			f.Rope(f.Output(rows, s.heads, s.dim), f.Normal(rows, s.heads, s.dim), angles(f), kernels.Turn{})
+		})
+		l.add("rope/part", s, func(f *Fixture) {
+			x := f.Residual(rows, s.heads, s.dim+8).Slice(2, 8, s.dim)
+			f.Rope(x, x, angles(f), kernels.Turn{Interleaved: s.rope, Inverse: s.norm})
+		})
 		l.add("kv_write", s, func(f *Fixture) {
 			kv, in := f.EmptyPages(batch, s.page, s.kvHeads, s.dim)
 			f.KVWrite(kv, f.Normal(rows, s.kvHeads, s.dim), f.Normal(rows, s.kvHeads, s.dim), in.Slots)
@@ -211,9 +227,12 @@ func (l *caseList) attentionOps() {
 	add := func(op string, s shape, batch ...kernels.Extent) {
 		l.add(op, s, func(f *Fixture) {
 			kv, in := f.ShuffledPages(batch, s.page, s.kvHeads, s.dim)
-			in.Decode = op == "attn_decode"
+			in.Decode = strings.HasPrefix(op, "attn_decode")
 			rows := in.Slots.Len()
 			a := kernels.Attention{Scale: 2 / math.Sqrt(float64(s.dim)), Window: s.window}
+			if strings.HasSuffix(op, "/sinks") {
+				a.Sinks = f.tensor(f.DType, false, f.normal(4, 2, s.heads), s.heads)
+			}
 			f.Attention(f.Output(rows, s.heads, s.dim), f.Normal(rows, s.heads, s.dim), kv, a, in)
 		})
 	}
@@ -224,6 +243,10 @@ func (l *caseList) attentionOps() {
 		}
 		add("attn_decode", s, batch...)
 	}
+	type extent = kernels.Extent
+	add("attn_decode/sinks", shape{6, 2, 64, 16, 0}, extent{New: 1}, extent{Past: 299, New: 1})
+	add("attn_prefill/sinks", shape{6, 2, 64, 16, 20}, extent{New: 3}, extent{Past: 9, New: 40})
+
 	decode(shape{1, 1, 64, 16, 0}, 1)
 	decode(shape{9, 3, 64, 16, 0}, 15, 16, 17)
 	decode(shape{1, 1, 64, 16, 0}, 300, 400, 512, 385, 1, 128, 5)
@@ -236,7 +259,6 @@ func (l *caseList) attentionOps() {
 	decode(shape{2, 1, 64, 64, 300}, 700, 129)
 	decode(shape{4, 2, 10, 3, 0}, 33, 2)
 
-	type extent = kernels.Extent
 	add("attn_prefill", shape{1, 1, 64, 16, 0}, extent{New: 1})
 	add("attn_prefill", shape{9, 3, 64, 16, 0}, extent{New: 15}, extent{New: 16}, extent{New: 65})
 	add("attn_prefill", shape{4, 2, 128, 32, 0}, extent{Past: 130, New: 33}, extent{Past: 7, New: 1}, extent{New: 3})

@@ -27,7 +27,8 @@ func (l *caseList) routes() {
 				draws[i] = int(int32(f.rng.Uint32()))
 			}
 			f.Layer(3)
-			f.Route(f.OutputOf(kernels.I32, s.rows, s.top), f.OutputOf(kernels.F32, s.rows, s.top), f.Floats(logits, s.rows, s.experts), s.Router, f.Ints(draws...))
+			f.Route(f.OutputOf(kernels.I32, s.rows, s.top), f.OutputOf(kernels.F32, s.rows, s.top), f.Floats(logits, s.rows, s.experts), s.Router,
+				kernels.Steering{}, kernels.Step{Draws: f.Ints(draws...)})
 		})
 		l.add("own_experts", s, func(f *Fixture) {
 			routed := make([]int, s.rows*s.top)
@@ -35,6 +36,35 @@ func (l *caseList) routes() {
 				routed[i] = i % s.experts
 			}
 			f.OwnExperts(f.OutputOf(kernels.I32, s.rows, s.top), f.Ints(routed...).Reshape(s.rows, s.top), s.experts/3, 1+s.experts/3, s.experts)
+		})
+	}
+}
+
+func (l *caseList) groupedRoutes() {
+	for _, s := range []struct {
+		rows, experts, top int
+		hashed             bool
+		kernels.Router
+	}{
+		{1, 1, 1, false, kernels.Router{Scoring: kernels.Sigmoid, Scale: 1}},
+		{5, 9, 2, true, kernels.Router{Scoring: kernels.SqrtSoftplus, Normalize: true, Scale: 1.5}},
+		{5, 9, 2, true, kernels.Router{Scoring: kernels.Sigmoid, Routing: kernels.SkewedRouting, Groups: 3, TopGroups: 1, Scale: 2}},
+		{6, 300, 7, false, kernels.Router{Scoring: kernels.SqrtSoftplus, Scale: 1.5}},
+		{7, 12, 8, false, kernels.Router{Scoring: kernels.Sigmoid, Groups: 3, TopGroups: 2, Scale: 2.5}},
+		{9, 256, 8, false, kernels.Router{Scoring: kernels.Sigmoid, Normalize: true, Groups: 8, TopGroups: 4, Scale: 2.5}},
+	} {
+		l.add("route_grouped", s, func(f *Fixture) {
+			const vocab = 11
+			logits := f.normal(0, 2, s.rows, s.experts)
+			for e := 0; e < s.experts && s.rows > 4; e++ { // rows far from zero, and of NaN
+				logits[e], logits[s.experts+e] = 100+logits[e], math.NaN()
+			}
+			steering := kernels.Steering{Bias: f.Floats(f.normal(-0.5, 0.2, s.experts), s.experts)}
+			if s.hashed {
+				steering = kernels.Steering{Table: f.chosen(vocab, s.top, s.experts, 1)}
+			}
+			in := kernels.Step{Tokens: f.Ints(f.rng.Perm(vocab)[:s.rows]...), Draws: f.Ints(f.rng.Perm(s.rows)...)}
+			f.Route(f.OutputOf(kernels.I32, s.rows, s.top), f.OutputOf(kernels.F32, s.rows, s.top), f.Floats(logits, s.rows, s.experts), s.Router, steering, in)
 		})
 	}
 }
@@ -93,11 +123,19 @@ func (l *caseList) expertOps(ranks int) {
 	for i, s := range shapes {
 		chosen := func(f *Fixture) kernels.Tensor { return f.chosen(s.rows, s.top, s.experts, ranks) }
 		shares := func(f *Fixture) kernels.Tensor { return f.shares(s.rows, s.top) }
-		l.add("combine", s, func(f *Fixture) { f.Combine(f.Residual(s.rows, s.n), f.Normal(s.rows, s.top, s.n), shares(f)) })
+		l.add("combine", s, func(f *Fixture) {
+			y := f.Residual(s.rows, s.n)
+			f.Combine(y, y, f.Normal(s.rows, s.top, s.n), shares(f))
+		})
 		l.add("expert_matmul", s, func(f *Fixture) {
 			x := f.Normal(s.rows, []int{s.top, 1}[i%2], s.k+8).Slice(2, 8, s.k)
-			f.ExpertMatMul(f.Output(s.rows, s.top, s.n), x, f.Matrix(s.experts*s.n, s.k), chosen(f))
+			f.ExpertMatMul(f.Output(s.rows, s.top, s.n), x, f.linear(s.experts*s.n, s.k, false), chosen(f))
 		})
+		if s.experts > 1 && s.k < 1000 {
+			l.add("expert_matmul/bias", s, func(f *Fixture) {
+				f.ExpertMatMul(f.Output(s.rows, s.top, s.n), f.Normal(s.rows, s.k), f.linear(s.experts*s.n, s.k, true), chosen(f))
+			})
+		}
 		l.add("experts_add", s, func(f *Fixture) {
 			y := f.Residual(s.rows, s.n)
 			f.ExpertsAdd(y, y, f.Normal(s.rows, s.top, s.k), f.Matrix(s.experts*s.n, s.k), chosen(f), shares(f))

@@ -186,7 +186,7 @@ func (f *Fixture) pageTables(batch []kernels.Extent, pageSize int) (step kernels
 		next += (e.Past + e.New + pageSize - 1) / pageSize
 	}
 	return kernels.Step{
-		Slots: f.Ints(slots...), RowStarts: f.Ints(rowStarts...), Lengths: f.Ints(lengths...),
+		PageSize: pageSize, Slots: f.Ints(slots...), RowStarts: f.Ints(rowStarts...), Lengths: f.Ints(lengths...),
 		PageStarts: f.Ints(pageStarts...), Pages: f.Ints(table[:next]...),
 	}, used, pages
 }

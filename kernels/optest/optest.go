@@ -136,6 +136,9 @@ func (k Checker) newTrial(c Case, inputs kernels.DType) *trial {
 		if len(op.Weights()) > 1 {
 			return f.runByParts(op, got)
 		}
+		if op.Def.Chooses() {
+			return f.runLeniently(op, got)
+		}
 		known[r], err = f.run([]kernels.Op{op}, kernels.Options{})
 		return known[r], err
 	}
@@ -164,6 +167,7 @@ func (t *trial) try(variant string, o kernels.Options) (fault, err error) {
 	if err != nil {
 		return nil, err
 	}
+	t.forgetUndefined(got, want)
 	if fault = t.compare(got, want, narrowing(selected)); fault == nil || !t.op.Def.Fused() {
 		return fault, nil
 	}
@@ -207,6 +211,25 @@ func (f *Fixture) runByParts(op kernels.Op, got [][]float64) ([][]float64, error
 		outputs[i] = between[i]
 	}
 	return outputs, err
+}
+
+// runLeniently is run for an op that leaves a choice open, and follows a variant's where it may.
+func (f *Fixture) runLeniently(op kernels.Op, got [][]float64) ([][]float64, error) {
+	i := slices.IndexFunc(f.buffers, func(b buffer) bool { return b.operand == op.Out[0] })
+	kernels.Encode(f.buffers[i].before[guardBytes:], kernels.I32, got[i])
+	op.Lenient = true
+	return f.run([]kernels.Op{op}, kernels.Options{})
+}
+
+// forgetUndefined makes NaN those of a variant's scores that the reference has left so.
+func (t *trial) forgetUndefined(got, want [][]float64) {
+	for i, b := range t.buffers {
+		for j, w := range want[i] {
+			if math.IsNaN(w) && b.operand == t.op.Operand(kernels.RoleScores) {
+				got[i][j] = w
+			}
+		}
+	}
 }
 
 func (f *Fixture) record(c Case) (kernels.Op, error) {
@@ -303,7 +326,7 @@ func (f *Fixture) compare(got, want [][]float64, narrowed kernels.DType) error {
 			if b.operand.Type.Size() > 1 {
 				tolerance += b.operand.Type.Roundoff() * math.Abs(w)
 			}
-			if b.operand.Type == kernels.I32 || math.IsInf(w, 0) {
+			if b.operand.Type == kernels.I32 || b.operand.Type == kernels.E8M0 || math.IsInf(w, 0) {
 				tolerance = 0
 			}
 			if t := b.operand.Type; t.Size() == 1 { // which saturates, so the bounds are rounded instead

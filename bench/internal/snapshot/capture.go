@@ -16,7 +16,7 @@ type Result struct {
 }
 
 // Capture returns an op that is about to run on dev. Its weight stays there. Of a
-// KV cache it keeps the pages up to the last that the op names.
+// cache or a state it keeps the pages or slots up to the last that the op names.
 func Capture(dev kernels.Device, op kernels.Op) (s *Snapshot, err error) {
 	s = outline(dev, op)
 	// The indices come after the caches, whose size depends on them.
@@ -25,8 +25,13 @@ func Capture(dev kernels.Device, op kernels.Op) (s *Snapshot, err error) {
 		if !o.Present() || o.fresh() || o.def.Weight {
 			continue
 		}
-		if o.def.Role.Cache() {
-			o.Shape[0] = slices.Max(s.pages()) + 1
+		for _, c := range s.caches() {
+			if slices.Contains(c.parts(), o) {
+				o.Shape[0] = slices.Max(append(s.pages(c), 0)) + 1
+			}
+		}
+		if o.isState() {
+			o.Shape[0] = slices.Max(s.Ints(kernels.RoleStateSlots)) + 1
 		}
 		if o.data, err = read(dev, x.Slice(0, 0, o.Shape[0])); err != nil {
 			return nil, err

@@ -19,7 +19,7 @@ const format = "tacho-op/1"
 
 var typeNames = map[kernels.DType]string{
 	kernels.F32: "F32", kernels.F16: "F16", kernels.BF16: "BF16", kernels.I32: "I32", kernels.F64: "F64",
-	kernels.E4M3: "F8_E4M3", kernels.E5M2: "F8_E5M2",
+	kernels.E4M3: "F8_E4M3", kernels.E5M2: "F8_E5M2", kernels.E8M0: "F8_E8M0",
 }
 
 // A view places an operand that has gaps, or that lies in the memory of an earlier one.
@@ -150,6 +150,9 @@ func (o *operand) parse(f *safetensors.File) error {
 	if o.Type == 0 || len(t.Shape) != len(o.def.Dims) || slices.Contains(t.Shape, 0) {
 		return fmt.Errorf("%s is %s %v, but must be a float or I32 tensor %v that is not empty", o.def.Name, t.DType, t.Shape, o.def.Dims)
 	}
+	if o.Type == kernels.E8M0 && o.def.Role != kernels.RoleKeyScales {
+		return fmt.Errorf("%s is %s, which only the scales of a cache may be", o.def.Name, t.DType)
+	}
 	if o.Type.Size() == 1 && !o.def.Role.Cache() {
 		return fmt.Errorf("%s is %s, which only a KV cache may be", o.def.Name, t.DType)
 	}
@@ -170,8 +173,9 @@ func (s *Snapshot) setView(o *operand, v view) error {
 	const most = 1 << 24 // elements before an operand, and from one of its rows to the next
 	activation := func(o *operand) bool { return o.Present() && o.def.IsActivation() }
 	owner := s.named(v.Memory)
-	if !activation(o) || !activation(owner) || o.Type != owner.Type {
-		return errors.New("must be of an activation, in the memory of one of the same type")
+	isLatent := func(o *operand) bool { return o.Present() && o.def.Role.Cache() && !s.Def.Has(kernels.RoleValues) }
+	if (!activation(o) || !activation(owner) || o.Type != owner.Type) && (!isLatent(o) || !isLatent(owner)) {
+		return errors.New("must be of an activation, in the memory of one of the same type, or of a part of a latent cache")
 	}
 	if len(v.Stride) != o.Rank() || v.Stride[o.Rank()-1] != 1 || v.Offset < 0 || v.Offset > most {
 		return fmt.Errorf("needs an offset from 0 to %d, and %d strides that end in 1", most, o.Rank())

@@ -12,15 +12,14 @@ import (
 
 func pagesFor(tokens, pageSize int) int { return (tokens + pageSize - 1) / pageSize }
 
-// pages returns the pages of the KV cache that the op names.
-func (s *Snapshot) pages() (named []int) {
-	pageSize := s.operand(kernels.RoleKeys).Shape[1]
-	for _, slot := range s.Ints(kernels.RoleSlots) {
-		named = append(named, slot/pageSize)
+// pages returns those of a cache that the op names.
+func (s *Snapshot) pages(c cache) (named []int) {
+	for _, slot := range slices.Concat(append(c.picked(), s.Ints(kernels.RoleSlots))...) {
+		named = append(named, slot/c.keys.Shape[1])
 	}
 	table, starts := s.Ints(kernels.RolePageTable), s.Ints(kernels.RolePageStarts)
 	for i, length := range s.Ints(kernels.RoleLengths) {
-		named = append(named, table[starts[i]:][:pagesFor(length, pageSize)]...)
+		named = append(named, table[starts[i]:][:pagesFor(length, s.pageTokens())]...)
 	}
 	return named
 }
@@ -44,7 +43,7 @@ func (s *Snapshot) checkValues() error {
 			return fmt.Errorf("%s is %v, but must be a whole number from 0 to %.0f", s.Def.Attr[i], v, most)
 		}
 	}
-	if k, v := s.operand(kernels.RoleKeys), s.operand(kernels.RoleValues); k.Type != v.Type {
+	if k, v := s.operand(kernels.RoleKeys), s.operand(kernels.RoleValues); v.Present() && k.Type != v.Type {
 		return fmt.Errorf("%s is %v, but %s is %v", k.def.Name, k.Type, v.def.Name, v.Type)
 	}
 	for _, o := range s.operands[len(s.Def.Out):] {
@@ -52,7 +51,14 @@ func (s *Snapshot) checkValues() error {
 			return err
 		}
 	}
-	if s.Def.Has(kernels.RolePageTable) {
+	for i, c := range s.caches() {
+		if c.picks.Present() {
+			if err := c.checkPicks(1 - i); err != nil {
+				return err
+			}
+		}
+	}
+	if s.Def.Has(kernels.RoleRowStarts) {
 		return s.checkSequences()
 	}
 	return nil
@@ -69,11 +75,15 @@ func (s *Snapshot) checkRange(o operand) error {
 	case kernels.RoleSlots:
 		return within(name, 0, cache[0]*cache[1]-1, s.Ints(role)...)
 	case kernels.RoleLengths:
-		return within(name, 1, cache[0]*cache[1], s.Ints(role)...)
+		return within(name, 1, cmp.Or(cache[0], s.operand(kernels.RolePageTable).Len())*s.pageTokens(), s.Ints(role)...)
+	case kernels.RoleExpertTable:
+		return within(name, 0, vocab-1, s.Ints(role)...)
 	case kernels.RoleTopK:
 		return within(name, 0, vocab, s.Ints(role)...)
 	case kernels.RoleTokens:
-		if vocab > 0 {
+		if s.Def.Has(kernels.RoleExpertTable) {
+			return within(name, 0, s.operand(kernels.RoleExpertTable).Shape[0]-1, s.Ints(role)...)
+		} else if vocab > 0 {
 			return within(name, kernels.NoToken, vocab-1, s.Ints(role)...)
 		}
 	case kernels.RoleTemperature:
@@ -109,17 +119,25 @@ func (s *Snapshot) checkPenalties(vocab int) error {
 }
 
 func (s *Snapshot) checkSequences() error {
-	k, rows, starts := s.operand(kernels.RoleKeys), s.Ints(kernels.RoleRowStarts), s.Ints(kernels.RolePageStarts)
-	if rows[0] != 0 || rows[len(rows)-1] != s.operand(kernels.RoleQueries).Shape[0] {
+	rows, starts := s.Ints(kernels.RoleRowStarts), s.Ints(kernels.RolePageStarts)
+	if rows[0] != 0 || rows[len(rows)-1] != s.rows() || s.hasState() && within("", 0, s.rows()-1, rows[:len(rows)-1]...) != nil {
 		return errors.New("row_starts must run from 0 to the number of rows")
 	}
 	for i, e := range s.Batch() {
-		if e.New < 1 || e.Past < 0 {
+		if e.New < 1 || e.Past < 0 || e.Past > math.MaxInt32-e.New {
 			return fmt.Errorf("row_starts gives sequence %d %d rows, but it must have from 1 to its length of %d", i, e.New, e.Past+e.New)
 		}
-		if starts[i] < 0 || starts[i]+pagesFor(e.Past+e.New, k.Shape[1]) > s.operand(kernels.RolePageTable).Len() {
+		if starts != nil && (starts[i] < 0 || starts[i]+pagesFor(e.Past+e.New, s.pageTokens()) > s.operand(kernels.RolePageTable).Len()) {
 			return fmt.Errorf("page_starts and lengths put the pages of sequence %d outside page_table", i)
 		}
 	}
-	return within("page_table", 0, k.Shape[0]-1, s.pages()...)
+	if s.hasState() {
+		return s.checkStates()
+	}
+	for _, c := range s.caches() {
+		if err := within("page_table", 0, c.keys.Shape[0]-1, s.pages(c)...); err != nil {
+			return err
+		}
+	}
+	return s.checkScores()
 }

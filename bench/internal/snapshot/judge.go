@@ -76,7 +76,7 @@ func (s *Snapshot) Judge(r Result, other *Result, work float64, seed uint64) (Ve
 	}
 	precision, rng := Precision(ran...), rand.New(rand.NewPCG(seed, 0))
 	noise, sub := max(sumNoise, precision.Roundoff()), s.choose(op, work, s.suspects(r, other), rng)
-	ref, err := s.newReference(sub, rounds)
+	ref, err := s.newReference(sub, rounds, r)
 	if err != nil {
 		return Verdict{}, err
 	}
@@ -99,12 +99,11 @@ func (s *Snapshot) Judge(r Result, other *Result, work float64, seed uint64) (Ve
 	}
 }
 
-// stray returns what a run has changed beside its outputs, or a slot of a cache that no row names.
+// stray returns what a run has changed beside its outputs, or a slot that no row names.
 func (s *Snapshot) stray(r Result) string {
-	slots := s.Ints(kernels.RoleSlots)
-	slices.Sort(slots)
+	slots := slices.Sorted(slices.Values(s.slots()))
 	for i, o := range s.outputs() {
-		for slot := 0; r.Stray == "" && o.def.Role.Cache() && slot < o.Shape[0]*o.Shape[1]; slot++ {
+		for slot := 0; r.Stray == "" && o.def.Indexed && slot < o.Len()/o.rowLen(); slot++ {
 			at := []int{slot}
 			if _, named := slices.BinarySearch(slots, slot); !named && !bytes.Equal(o.row(r.Outputs[i], 0, at), o.row(o.data, 0, at)) {
 				return fmt.Sprintf("slot %d of %s, which no row names", slot, o.def.Name)
@@ -117,20 +116,27 @@ func (s *Snapshot) stray(r Result) string {
 // vectors cuts the floats of a subset into rows and heads. The Verdict has any fault that no rounding
 // could explain: a wrong integer, or a value that is not finite.
 func (s *Snapshot) vectors(r Result, want [][]float64, sub subset, precision kernels.DType) (all vectors, v Verdict) {
-	slots, first := s.Ints(kernels.RoleSlots), 0
+	slots, starts, first := s.slots(), s.Ints(kernels.RoleRowStarts), 0
 	for i, o := range s.outputs() {
 		out, head, width := &output{index: i, name: o.def.Name}, o.headLen(), o.width()
-		for n, row := range sub.rows {
-			got, exact := decode(o.Type, o.row(r.Outputs[i], row, slots)), want[i][n*o.rowLen():][:o.rowLen()]
+		rows, defined := sub.rows, s.defined(o)
+		if o.isState() { // which counts as of its sequence's last row
+			rows = slices.DeleteFunc(slices.Clone(rows), func(row int) bool { return !slices.Contains(starts, row+1) })
+		}
+		for n, row := range rows {
+			got, exact := defined(row, decode(o.Type, o.row(r.Outputs[i], row, slots))), want[i][n*o.rowLen():][:o.rowLen()]
 			nearest := decode(o.Type, encode(o.Type, exact))
+			if len(got) == 0 {
+				v.Judged++
+			}
 			for start := 0; start < len(got); start += head {
 				x := &vector{row: row, offset: n * o.rowLen()}
-				for j := start; j < start+head; j++ {
+				for j := start; j < min(start+head, len(got)); j++ {
 					if sub.columns != nil && !sub.columns[first+j%width] {
 						continue
 					}
 					if !stats.Finite(nearest[j]) {
-						v.NotFinite = true
+						v.NotFinite = v.NotFinite || !o.isState() // where it may be what the op has left alone
 						continue
 					}
 					if o.Type == kernels.F16 && math.IsInf(got[j], 0) && math.Abs(exact[j]) > 0x1.fp15 {
@@ -181,7 +187,7 @@ func (s *Snapshot) objection(row int, got, want float64) string {
 // least returns the size below which an output's elements count as that large.
 func (o operand) least(precision kernels.DType) float64 {
 	switch {
-	case o.def.Type == kernels.F32: // probabilities, their logarithms and sines
+	case o.def.Type == kernels.F32 && o.def.Role != kernels.RoleScores: // probabilities, their logarithms and sines
 		return 1
 	case precision == kernels.F16 || o.Type == kernels.F16: // which loses digits there
 		return 0x1p-14

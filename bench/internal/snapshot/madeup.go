@@ -14,16 +14,29 @@ import (
 func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 	s, dims, rng := outline(nil, op), op.Dims(), rand.New(rand.NewPCG(1, 2))
 	s.elsewhere = op.Elsewhere
-	given, pages := tables(batch, dims["rows"], max(dims["page_size"], 1), s.operand(kernels.RoleSlots).Present())
+	given, pages := tables(batch, dims["rows"], s.pageTokens(), s.operand(kernels.RoleSlots).Present())
+	if s.Def.Has(kernels.RoleQueries) && s.Def.Has(kernels.RolePicks) {
+		s.pickKeys(batch, func(c cache, most int) func(int, int) []int {
+			for _, o := range c.parts() {
+				o.Shape[0] = len(padded(batch, s.rows())) * (most/o.Shape[1] + 1)
+			}
+			order, apart := rng.Perm(most), (most/c.keys.Shape[1]+1)*c.keys.Shape[1]
+			return func(seq, count int) []int {
+				return slices.Sorted(slices.Values(each(count, func(i int) int { return seq*apart + order[i] })))
+			}
+		})
+	}
 	for i := range s.operands {
 		o := &s.operands[i]
 		switch {
-		case o.def.Role.Cache():
+		case o.isState():
+			o.Shape[0] = dims["seqs"]
+		case o.def.Role.Cache() && !s.Def.Has(kernels.RolePicks):
 			o.Shape[0] = pages
 		case o.def.Role == kernels.RolePageTable:
 			o.Shape[0] = max(o.Shape[0], pages) // the pool of a model that does not fit has none
 		}
-		if !o.Present() || o.fresh() || o.def.Weight {
+		if !o.Present() || o.fresh() || o.def.Weight || o.data != nil {
 			continue
 		}
 		n, values := o.Len(), given[o.def.Role]
@@ -35,6 +48,12 @@ func MakeUp(op kernels.Op, batch []kernels.Extent) *Snapshot {
 			values = each(n, func(int) float64 { return float64(rng.IntN(dims["entries"])) })
 		case role == kernels.RolePageTable:
 			values = each(pages, func(i int) float64 { return float64(i) })
+		case role == kernels.RoleStateSlots:
+			values = each(n, func(i int) float64 { return float64(i) })
+		case role == kernels.RoleExpertTable:
+			values = each(n, func(i int) float64 { return float64(i % dims["experts"]) })
+		case role == kernels.RoleKeyScales:
+			values = []float64{1}
 		case role == kernels.RoleFreqs:
 			values = each(n, func(i int) float64 { return math.Pow(1e4, -float64(i)/float64(n)) })
 		case role == kernels.RoleAngles:
@@ -73,7 +92,7 @@ func (s *Snapshot) Vary(turn int) *Snapshot {
 	varied := *s
 	varied.operands = slices.Clone(s.operands)
 	for i, o := range varied.operands {
-		if !o.output && o.Rank() > 1 && o.def.Dims[0] == "rows" && o.Type != kernels.I32 {
+		if !o.output && o.Present() && o.Rank() > 1 && o.def.Dims[0] == "rows" && o.Type != kernels.I32 {
 			cut := turn % o.Len() * o.Type.Size()
 			varied.operands[i].data = slices.Concat(o.data[cut:], o.data[:cut])
 		}

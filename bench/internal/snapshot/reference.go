@@ -20,9 +20,10 @@ type reference struct {
 	blocks   [][]byte          // one for each operand, then one for the temporaries
 	weights  map[int][]float64 // the rows that it takes
 	asking   bool              // it only notes which those are
+	choice   []byte            // what the variant has in those rows of the first output, if the op [kernels.Def.Chooses]
 }
 
-func (s *Snapshot) newReference(sub subset, rounds kernels.DType) (r *reference, err error) {
+func (s *Snapshot) newReference(sub subset, rounds kernels.DType, got Result) (r *reference, err error) {
 	r = &reference{operands: s.only(sub.rows), columns: sub.columns, weights: map[int][]float64{}, asking: true}
 	r.blocks = make([][]byte, len(r.operands)+1)
 	b := kernels.NewBuilder(uint64(len(r.operands))<<blockShift, kernels.F64)
@@ -41,6 +42,11 @@ func (s *Snapshot) newReference(sub subset, rounds kernels.DType) (r *reference,
 		return nil, err
 	}
 	r.op.Rounds, r.blocks[len(r.operands)] = rounds, make([]byte, b.WorkspaceBytes())
+	if r.op.Lenient = s.Def.Chooses(); r.op.Lenient {
+		for _, row := range sub.rows {
+			r.choice = append(r.choice, s.operands[0].row(got.Outputs[0], row, nil)...)
+		}
+	}
 	if w := s.weight(); w.Present() {
 		r.run(0, nil)
 		wanted := slices.Sorted(maps.Keys(r.weights))
@@ -57,25 +63,30 @@ func (s *Snapshot) newReference(sub subset, rounds kernels.DType) (r *reference,
 }
 
 // only returns the operands of an op that has only some of the rows. Each writes to a slot of
-// its own number, and if some are left out, each attends as a sequence of its own.
+// its own number, and if some are left out, each attends as a sequence of its own. With a state, they are whole sequences.
 func (s *Snapshot) only(rows []int) []operand {
-	operands, slots := slices.Clone(s.operands), s.Ints(kernels.RoleSlots)
+	operands, slots := slices.Clone(s.operands), s.slots()
 	numbers := func(n int) []float64 { return each(n, func(i int) float64 { return float64(i) }) }
-	indices := map[string][]float64{"slots": numbers(len(rows))}
-	if starts := s.Ints(kernels.RoleRowStarts); starts != nil && len(rows) < s.rows() {
+	indices := map[kernels.Role][]float64{kernels.RoleSlots: numbers(len(rows))}
+	var state []byte
+	if starts := s.Ints(kernels.RoleRowStarts); s.hasState() {
+		indices, state = s.onlySequences(rows)
+	} else if starts != nil && len(rows) < s.rows() {
 		lengths, pageStarts := s.Ints(kernels.RoleLengths), s.Ints(kernels.RolePageStarts)
 		for _, row := range rows {
 			next, _ := slices.BinarySearch(starts, row+1)
-			indices["lengths"] = append(indices["lengths"], float64(lengths[next-1]-(starts[next]-1-row)))
-			indices["page_starts"] = append(indices["page_starts"], float64(pageStarts[next-1]))
+			indices[kernels.RoleLengths] = append(indices[kernels.RoleLengths], float64(lengths[next-1]-(starts[next]-1-row)))
+			indices[kernels.RolePageStarts] = append(indices[kernels.RolePageStarts], float64(pageStarts[next-1]))
 		}
-		indices["row_starts"] = numbers(len(rows) + 1)
+		indices[kernels.RoleRowStarts] = numbers(len(rows) + 1)
 	}
 	for i := range operands {
-		switch o, values := &operands[i], indices[operands[i].def.Name]; {
+		switch o, values := &operands[i], indices[operands[i].def.Role]; {
 		case !o.Present():
 		case values != nil:
 			o.Shape[0], o.data = len(values), encode(o.Type, values)
+		case o.isState():
+			o.Shape[0], o.data = len(indices[kernels.RoleStateSlots]), state
 		case o.output && o.def.Role.Cache():
 			o.Shape[0], o.Shape[1] = len(rows), 1
 		case o.output:
@@ -119,14 +130,17 @@ func (r *reference) run(noise float64, rng *rand.Rand) (outputs [][]float64) {
 	for i, o := range r.operands {
 		if o.Present() && !o.output && o.def.Type == 0 && !o.def.Weight && !o.def.Indexed {
 			store(r.blocks[i], decode(o.Type, o.data), o.headLen())
+		} else if o.isState() {
+			kernels.Encode(r.blocks[i], kernels.F64, decode(o.Type, o.data))
 		}
 	}
+	copy(r.blocks[0], r.choice)
 	threads := runtime.GOMAXPROCS(0)
 	if r.asking {
 		threads = 1
 	}
 	for part := range r.op.Simple() {
-		part.Rounds = r.op.Rounds
+		part.Rounds, part.Lenient = r.op.Rounds, r.op.Lenient
 		part.Reference(r, threads)
 		if y := part.Out[0]; noise > 0 && int(y.Addr>>blockShift) == len(r.operands) {
 			memory := r.From(y.Addr)[:span(y).Bytes()]

@@ -39,7 +39,7 @@ type operand struct {
 // rowLen returns the elements that belong to one row of the op: of a cache, those of a slot.
 func (o operand) rowLen() int {
 	if o.def.Role.Cache() {
-		return o.Stride[1]
+		return o.Shape[2] * o.Shape[3]
 	}
 	return o.Len() / o.Shape[0]
 }
@@ -49,7 +49,7 @@ func (o operand) headLen() int { return min(o.Shape[o.Rank()-1], o.rowLen()) }
 
 // row returns the part of o's data that belongs to a row of the op, which has those slots.
 func (o operand) row(data []byte, row int, slots []int) []byte {
-	if o.def.Role.Cache() {
+	if o.def.Role.Cache() || o.isState() {
 		row = slots[row]
 	}
 	n := o.rowLen() * o.Type.Size()
@@ -59,7 +59,7 @@ func (o operand) row(data []byte, row int, slots []int) []byte {
 // fresh reports whether the op writes all of o, so that what it held does not matter.
 func (o operand) fresh() bool { return o.output && !o.def.Indexed }
 
-// outline returns op without data. Only activations share memory. A weight that has an address is dev's.
+// outline returns op without data. Only activations share memory, and the parts of a latent cache. A weight that has an address is dev's.
 func outline(dev kernels.Device, op kernels.Op) *Snapshot {
 	s := &Snapshot{Def: op.Def, Layer: op.Layer, Variant: op.Variant, dev: dev, attr: op.Attr}
 	starts := map[int]uint64{}
@@ -69,7 +69,12 @@ func outline(dev kernels.Device, op kernels.Op) *Snapshot {
 			o.resident = x
 		}
 		for _, other := range s.operands {
-			if def.IsActivation() && other.def.IsActivation() && x.Overlaps(other.Tensor) {
+			switch isPart := def.Role == kernels.RoleKeyScales || def.Role == kernels.RoleRopeKeys; {
+			case isPart && other.def.Role == kernels.RoleKeys:
+				if o.region = len(s.operands); x.Addr >= other.Addr && x.Addr < other.Addr+uint64(other.Stride[0]*other.Type.Size()) {
+					o.region = other.region
+				}
+			case def.IsActivation() && other.def.IsActivation() && x.Overlaps(other.Tensor):
 				o.region = other.region
 			}
 		}
@@ -192,8 +197,10 @@ func (s *Snapshot) rows() int {
 }
 
 // Ints returns the values of the integer operand of that role, or none if the op has none.
-func (s *Snapshot) Ints(role kernels.Role) (values []int) {
-	for _, v := range decode(kernels.I32, s.operand(role).data) {
+func (s *Snapshot) Ints(role kernels.Role) []int { return ints(s.operand(role).data) }
+
+func ints(data []byte) (values []int) {
+	for _, v := range decode(kernels.I32, data) {
 		values = append(values, int(v))
 	}
 	return values
@@ -224,12 +231,23 @@ func (s *Snapshot) Op() (kernels.Op, error) {
 	return s.record(kernels.NewBuilder(0, s.activation()), func(_ int, o operand) kernels.Tensor { return o.Tensor })
 }
 
-// Batch returns the sequences of an attention op, which its cost depends on.
+// Batch returns the sequences of an op whose cost depends on them. To sparse attention each row is one, just long enough for its picks.
 func (s *Snapshot) Batch() (batch []kernels.Extent) {
-	starts := s.Ints(kernels.RoleRowStarts)
-	for i, length := range s.Ints(kernels.RoleLengths) {
-		n := starts[i+1] - starts[i]
-		batch = append(batch, kernels.Extent{Past: length - n, New: n})
+	starts, lengths, positions := s.Ints(kernels.RoleRowStarts), s.Ints(kernels.RoleLengths), s.Ints(kernels.RolePositions)
+	for i := range max(len(starts)-1, 0) {
+		if n := starts[i+1] - starts[i]; lengths != nil {
+			batch = append(batch, kernels.Extent{Past: lengths[i] - n, New: n})
+		} else {
+			batch = append(batch, kernels.Extent{Past: positions[starts[i]], New: n})
+		}
+	}
+	for i, c := range s.caches() {
+		for row, count := range ints(c.counts.data) {
+			if i == 0 {
+				batch = append(batch, kernels.Extent{New: 1})
+			}
+			batch[row].Past = max(batch[row].Past, count*max(i*int(s.attribute("extra_every")), 1)-1)
+		}
 	}
 	return batch
 }

@@ -17,10 +17,15 @@ func Stress(dev kernels.Device, op kernels.Op, batch []kernels.Extent, trial int
 	s := outline(dev, op)
 	s.elsewhere = op.Elsewhere
 	m := &maker{Snapshot: s, dims: op.Dims(), trial: trial, rng: rand.New(rand.NewPCG(uint64(trial), uint64(len(batch))))}
-	if s.operand(kernels.RoleLengths).Present() {
+	switch {
+	case s.hasState():
+		m.states(extentsOf(m.dims, batch))
+	case s.Def.Has(kernels.RoleLengths):
 		m.attention(extentsOf(m.dims, batch))
-	} else if s.operand(kernels.RoleSlots).Present() {
+	case s.Def.Has(kernels.RoleSlots):
 		m.emptyCache()
+	case s.Def.Has(kernels.RolePicks):
+		m.sparseAttention(batch)
 	}
 	if s.operand(kernels.RoleDraw).Present() {
 		m.samplers()
@@ -125,6 +130,26 @@ func (m *maker) fillVector(o *operand, row int, values []float64) {
 		m.normal(values, 0.5, 0.15)
 	case role == kernels.RoleLogits:
 		m.logits(row, values)
+	case role == kernels.RoleExpertTable:
+		for i, expert := range m.rng.Perm(m.dims["experts"])[:len(values)] {
+			values[i] = float64(expert)
+		}
+	case role == kernels.RoleScores:
+		if m.normal(values, []float64{0, -3, 50}[m.turn(row, 3)], 1); m.turn(row, 4) == 0 { // with many ties
+			for i, v := range values {
+				values[i] = math.Round(v)
+			}
+		}
+	case role == kernels.RoleSinks:
+		m.normal(values, 3, 2)
+	case role == kernels.RoleDecay:
+		m.normal(values, -1.5, 1.2)
+	case role == kernels.RoleTaps:
+		m.normal(values, 0, 0.5)
+	case role == kernels.RoleGate:
+		if m.normal(values, 0, 2); len(values) > 1 && o.Rank() == 2 {
+			values[m.place(len(values))] = math.Copysign(100, values[0]) // whose exponential overflows
+		}
 	case role == kernels.RoleBias:
 		m.normal(values, 0, faint)
 	case role == kernels.RoleGain:
@@ -155,6 +180,9 @@ func (m *maker) size(row int) float64 {
 	if slices.ContainsFunc(m.operands, func(o operand) bool { return o.Type == kernels.F16 }) {
 		huge, tiny = 300, 0x1p-8 // the squares of the first overflow it
 	}
+	if m.hasState() { // in which one row would drown all that follow
+		huge, tiny = 10, 0x1p-10
+	}
 	switch m.turn(row, kindsOfRow) {
 	case tinyRow:
 		return cmp.Or(math.Sqrt(cmp.Or(m.attribute("eps"), m.attribute("head_eps"))), tiny)
@@ -180,6 +208,9 @@ func (m *maker) activation(row int, values []float64) {
 // logits have a few likely tokens, so that one more or less past a cut shifts the shares of the others.
 func (m *maker) logits(row int, values []float64) {
 	level := []float64{0, -100, 100}[m.turn(row, 3)] // exp of these overflows, or underflows
+	if slices.Contains(m.Def.Attr, "softplus") {     // no shift saves a score that is taken by itself, so it must be one that float32 has
+		level = max(level, -6)
+	}
 	m.normal(values, level, 2)
 	if m.operand(kernels.RoleShares).Present() { // a router's
 		return

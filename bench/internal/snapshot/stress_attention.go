@@ -26,13 +26,11 @@ func extentsOf(dims map[string]int, batch []kernels.Extent) []kernels.Extent {
 	return batch[len(batch)-seqs:]
 }
 
-// poisonCache gives the caches so many pages, which are all NaN.
-func (m *maker) poisonCache(pages int) {
-	for i := range m.operands {
-		if o := &m.operands[i]; o.def.Role.Cache() {
-			o.Shape[0] = pages
-			o.data = bytes.Repeat([]byte{poison}, o.Bytes())
-		}
+// poison gives the cache so many pages, which are all NaN.
+func (c cache) poison(pages int) {
+	for _, o := range c.parts() {
+		o.Shape[0] = pages
+		o.data = bytes.Repeat([]byte{poison}, o.Bytes())
 	}
 }
 
@@ -40,28 +38,36 @@ func (m *maker) poisonCache(pages int) {
 func (m *maker) emptyCache() {
 	rows, pageSize := m.dims["rows"], m.dims["page_size"]
 	pages := pagesFor(rows, pageSize) + 2
-	m.poisonCache(pages)
+	m.caches()[0].poison(pages)
 	slots := m.rng.Perm(pages * pageSize)
 	m.set(kernels.RoleSlots, each(rows, func(row int) float64 { return float64(slots[row]) }))
 }
 
-// attention makes up a cache and its queries. Sequences draw their full pages from one pool, so that a large batch
-// takes little memory. A last page that is not full is a sequence's own, and NaN past its end.
+// attention makes up page tables, and any cache and queries. Sequences draw their full pages from one pool, so that a large
+// batch takes little memory. A last page that is not full is a sequence's own, and NaN past its end.
 func (m *maker) attention(batch []kernels.Extent) {
-	pageSize, longest, entries := m.dims["page_size"], 0, 0
+	pageSize, every, longest, entries := m.pageTokens(), m.every(), 0, 0
 	for _, e := range batch {
 		longest, entries = max(longest, (e.Past+e.New)/pageSize), entries+pagesFor(e.Past+e.New, pageSize)
 	}
 	shared := min(entries, max(longest, 64))
-	pages := m.rng.Perm(shared + len(batch) + 1)
-	m.poisonCache(len(pages))
+	pages, caches := m.rng.Perm(shared+len(batch)+1), m.caches()
+	fillPage := func(page, tokens int) {
+		for row := 0; caches != nil && row < pagesFor(tokens, every); row++ {
+			m.fillSlot(caches[0], page*m.dims["page_size"]+row)
+		}
+	}
+	for _, c := range caches {
+		c.poison(len(pages))
+	}
 	for _, page := range pages[:shared] {
-		m.fillPage(page, pageSize)
+		fillPage(page, pageSize)
 	}
 
 	indices := map[kernels.Role][]float64{kernels.RoleRowStarts: {0}}
 	add := func(role kernels.Role, v int) { indices[role] = append(indices[role], float64(v)) }
 	q, row := m.operand(kernels.RoleQueries), 0
+	seeks := q.Present() && !m.Def.Has(kernels.RoleScores) // an indexer has no softmax to try
 	for i, e := range batch {
 		length := e.Past + e.New
 		table := m.rng.Perm(shared)[:length/pageSize]
@@ -70,7 +76,7 @@ func (m *maker) attention(batch []kernels.Extent) {
 		}
 		if length%pageSize > 0 {
 			table = append(table, pages[shared+i])
-			m.fillPage(pages[shared+i], length%pageSize)
+			fillPage(pages[shared+i], length%pageSize)
 		}
 		add(kernels.RolePageStarts, len(indices[kernels.RolePageTable]))
 		add(kernels.RoleLengths, length)
@@ -78,9 +84,10 @@ func (m *maker) attention(batch []kernels.Extent) {
 		for _, page := range table {
 			add(kernels.RolePageTable, page)
 		}
+		keyAt := func(at int) []float64 { return caches[0].key(table[at/pageSize]*pageSize + at%pageSize) }
 		for position := e.Past; position < length; position, row = position+1, row+1 {
-			for head := range m.dims["heads"] {
-				q.data = append(q.data, encode(q.Type, m.query(table, position, length, row, head))...)
+			for head := 0; seeks && head < m.dims["heads"]; head++ {
+				q.data = append(q.data, encode(q.Type, m.query(keyAt, position, length, row, head))...)
 			}
 		}
 	}
@@ -91,26 +98,32 @@ func (m *maker) attention(batch []kernels.Extent) {
 	}
 }
 
-// fillPage makes up the first slots of a page. Each value has one large element, so that
+// fillSlot makes up a key and its value, which in a latent cache are one. Each value has one large element, so that
 // in any element of a result few keys count for much, and even one lost among thousands shows.
-func (m *maker) fillPage(page, slots int) {
-	dim, k, v := m.dims["dim"], m.operand(kernels.RoleKeys), m.operand(kernels.RoleValues)
-	values := make([]float64, slots*m.dims["kv_heads"]*dim)
-	at := page * k.Stride[0] * k.Type.Size()
-	for key := range slices.Chunk(m.normal(values, 0, 1), dim) {
-		key[0] = commonKey
-	}
-	kernels.Encode(k.data[at:], k.Type, values)
-	size := []float64{1, 16, 1.0 / 8}[m.trial%3]
-	for value := range slices.Chunk(m.normal(values, 0, 0.3*size), dim) {
+func (m *maker) fillSlot(c cache, slot int) {
+	dim := m.dims["dim"]
+	values := make([]float64, m.dims["kv_heads"]*dim)
+	spike := func(value []float64, size float64) {
 		value[m.rng.IntN(dim)] = math.Copysign(size*math.Sqrt(float64(dim)), value[0])
 	}
-	kernels.Encode(v.data[at:], v.Type, values)
+	for key := range slices.Chunk(m.normal(values, 0, 1), dim) {
+		if !c.values.Present() {
+			spike(key, 0.5)
+		}
+		key[0] = commonKey
+	}
+	if c.setKey(slot, values); c.values.Present() {
+		size := []float64{1, 16, 1.0 / 8}[m.trial%3]
+		for value := range slices.Chunk(m.normal(values, 0, 0.3*size), dim) {
+			spike(value, size)
+		}
+		kernels.Encode(c.slot(c.values, slot), c.values.Type, values)
+	}
 }
 
 // query returns one that seeks out some key of a sequence, or weighs them in a way that tries the softmax.
-func (m *maker) query(table []int, position, length, row, head int) []float64 {
-	dim, pageSize, scale, k := m.dims["dim"], m.dims["page_size"], m.attribute("scale"), m.operand(kernels.RoleKeys)
+func (m *maker) query(keyAt func(int) []float64, position, length, row, head int) []float64 {
+	dim, scale := m.dims["dim"], m.attribute("scale")
 	oldest := 0
 	if window := int(m.attribute("window")); window > 0 {
 		oldest = max(position+1-window, 0)
@@ -121,8 +134,7 @@ func (m *maker) query(table []int, position, length, row, head int) []float64 {
 		if at < 0 || at >= length {
 			return
 		}
-		slot := k.row(k.data, 0, []int{table[at/pageSize]*pageSize + at%pageSize})
-		key := decode(k.Type, slot[head/(m.dims["heads"]/m.dims["kv_heads"])*dim*k.Type.Size():][:dim*k.Type.Size()])
+		key := keyAt(at)[head/(m.dims["heads"]/m.dims["kv_heads"])*dim:][:dim]
 		floats.AddScaled(q, lead*(1+math.Log(float64(position+1-oldest)))/(scale*floats.Dot(key, key)), key)
 	}
 	visible := position + 1 - oldest

@@ -52,6 +52,8 @@ func (s *Snapshot) choose(op kernels.Op, work float64, suspects []spot, rng *ran
 			weights = o.Len()
 		case o.Present() && o.def.Dims[0] == "rows":
 			elements += o.Len()
+		case o.isState():
+			elements += dims["seqs"] * o.rowLen()
 		}
 		if o.output && o.Present() {
 			columns += o.width()
@@ -83,7 +85,9 @@ func (s *Snapshot) choose(op kernels.Op, work float64, suspects []spot, rng *ran
 	if s.operand(kernels.RoleStarts).Present() { // its rows share their lists, and cost little
 		count = rows
 	}
-	sub.rows = pick(rows, count, rowsFirst, rng)
+	if sub.rows = pick(rows, count, rowsFirst, rng); s.hasState() {
+		sub.rows = s.wholeSequences(sub.rows, rowsFirst, rng)
+	}
 	return sub
 }
 
@@ -117,16 +121,19 @@ func nearEdge(i int, rng *rand.Rand) int {
 // suspects returns the worst element of each of the rows in which a result is least
 // like another's. With no other it looks only for values that are not finite.
 func (s *Snapshot) suspects(r Result, other *Result) (worst []spot) {
-	slots := s.Ints(kernels.RoleSlots)
+	slots, starts, defined := s.slots(), s.Ints(kernels.RoleRowStarts), s.defined(s.operands[0])
 	for row := range s.rows() {
 		at, first := spot{row: row}, 0
 		for i, o := range s.outputs() {
-			got := decode(o.Type, o.row(r.Outputs[i], row, slots))
+			if _, isLast := slices.BinarySearch(starts, row+1); o.isState() && (!isLast || other == nil) {
+				continue
+			}
+			got := defined(row, decode(o.Type, o.row(r.Outputs[i], row, slots)))
 			want := got
 			if other != nil {
 				want = decode(o.Type, o.row(other.Outputs[i], row, slots))
 			}
-			for start, n := 0, o.headLen(); start < len(got); start += n {
+			for start, n := 0, min(o.headLen(), len(got)); start < len(got); start += n {
 				if j, size := oddest(got[start:][:n], want[start:][:n]); size > at.size {
 					at.column, at.size = first+(start+j)%o.width(), size
 				}

@@ -28,7 +28,7 @@ const (
 )
 
 // The element sizes that are checked. A tensor of another type is kept as it is.
-var elementBytes = map[string]uint64{"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "F8_E5M2": 1, "U8": 1}
+var elementBytes = map[string]uint64{"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "F8_E5M2": 1, "F8_E8M0": 1, "U8": 1, "I8": 1}
 
 // A Tensor is row-major and little-endian.
 type Tensor struct {

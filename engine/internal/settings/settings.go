@@ -88,8 +88,11 @@ func (s Object) Text(key, fallback string) string { return get(s, key, fallback,
 
 // Object returns a nested one, which shares the error.
 func (s Object) Object(key string) Object {
-	return Object{get[map[string]any](s, key, nil, "an object"), map[string]bool{}, s.err}
+	return s.Nested(get[map[string]any](s, key, nil, "an object"))
 }
+
+// Nested returns an Object of other values, which shares the error.
+func (s Object) Nested(values map[string]any) Object { return Object{values, map[string]bool{}, s.err} }
 
 // Number returns one that is not negative, and fits float32.
 func (s Object) Number(key string, fallback float64) float64 {
@@ -120,6 +123,14 @@ func (s Object) Size(key string, fallback int) int {
 		return 1
 	}
 	return int(v)
+}
+
+// Count is like [Object.Size], but allows zero.
+func (s Object) Count(key string, fallback int) int {
+	if v, ok := s.Values[key].(float64); s.Has(key) && ok && v == 0 || !s.Has(key) && fallback == 0 {
+		return 0
+	}
+	return s.Size(key, fallback)
 }
 
 // List returns the elements of a list of T, or of a single T.

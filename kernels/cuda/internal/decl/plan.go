@@ -106,7 +106,7 @@ func (s *scope) appendLaunch(launches []Launch, site *site) []Launch {
 	}
 	for i, a := range site.args {
 		l.Args[i] = s.evalArg(a)
-		made := l.Args[i].Output || slices.Contains([]kernels.Role{kernels.RoleChosen, kernels.RoleRouted}, l.Args[i].Role)
+		made := l.Args[i].Output || slices.Contains([]kernels.Role{kernels.RoleChosen, kernels.RoleRouted, kernels.RolePicks, kernels.RoleCounts}, l.Args[i].Role)
 		s.require(l.Kind != Planner || l.Args[i].Tensor.Type != kernels.I32 || !made, "plans with %s, which is known only during the step", a.Text)
 	}
 	s.requireValid(l)

@@ -110,7 +110,7 @@ func (v *Variant) formOf(kind Kind) (clauses string, form error) {
 var cxxTypes = map[kernels.DType]string{
 	kernels.F32: "float", kernels.F16: "__half", kernels.BF16: "__nv_bfloat16", kernels.I32: "int", kernels.I8: "signed char",
 	kernels.E4M3: "__nv_fp8_e4m3", kernels.E5M2: "__nv_fp8_e5m2", kernels.FP8: "__nv_fp8_e4m3",
-	kernels.MXFP4: "unsigned char", kernels.NVFP4: "unsigned char", 0: "void",
+	kernels.MXFP4: "unsigned char", kernels.NVFP4: "unsigned char", kernels.E8M0: "unsigned char", 0: "void",
 }
 
 // expand fills in the placeholders of a site's name, and the tunables among a template's arguments.

@@ -35,7 +35,7 @@ var mapTypes = map[kernels.DType]C.CUtensorMapDataType{
 	kernels.F32: C.CU_TENSOR_MAP_DATA_TYPE_FLOAT32, kernels.F16: C.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
 	kernels.BF16: C.CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, kernels.I32: C.CU_TENSOR_MAP_DATA_TYPE_INT32,
 	kernels.I8: C.CU_TENSOR_MAP_DATA_TYPE_UINT8, kernels.FP8: C.CU_TENSOR_MAP_DATA_TYPE_UINT8,
-	kernels.E4M3: C.CU_TENSOR_MAP_DATA_TYPE_UINT8, kernels.E5M2: C.CU_TENSOR_MAP_DATA_TYPE_UINT8,
+	kernels.E4M3: C.CU_TENSOR_MAP_DATA_TYPE_UINT8, kernels.E5M2: C.CU_TENSOR_MAP_DATA_TYPE_UINT8, kernels.E8M0: C.CU_TENSOR_MAP_DATA_TYPE_UINT8,
 }
 
 // TensorMap returns a CUtensorMap of x, which reads zeros past its edges. The box has x's order of dimensions,

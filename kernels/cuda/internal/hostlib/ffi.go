@@ -151,7 +151,7 @@ func (l *FFI) Load() (err error) {
 }
 
 // dlTypes has DLPack's code for each type that it can describe whole.
-var dlTypes = map[kernels.DType]C.uint8_t{kernels.I32: 0, kernels.F32: 2, kernels.F16: 2, kernels.BF16: 4, kernels.E4M3: 10, kernels.E5M2: 12}
+var dlTypes = map[kernels.DType]C.uint8_t{kernels.I32: 0, kernels.F32: 2, kernels.F16: 2, kernels.BF16: 4, kernels.E4M3: 10, kernels.E5M2: 12, kernels.E8M0: 14}
 
 // Refusal says why an argument cannot go to a TVM-FFI function, or is empty.
 func Refusal(a decl.Arg) string {

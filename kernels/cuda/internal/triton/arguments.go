@@ -48,7 +48,7 @@ var options = []string{"num_warps", "num_stages", "num_ctas", "maxnreg", "enable
 
 var typeNames = map[kernels.DType]string{
 	kernels.F32: "fp32", kernels.F16: "fp16", kernels.BF16: "bf16", kernels.I32: "i32", kernels.I8: "i8",
-	kernels.E4M3: "fp8e4nv", kernels.E5M2: "fp8e5", kernels.FP8: "fp8e4nv", kernels.MXFP4: "u8", kernels.NVFP4: "u8",
+	kernels.E4M3: "fp8e4nv", kernels.E5M2: "fp8e5", kernels.FP8: "fp8e4nv", kernels.MXFP4: "u8", kernels.NVFP4: "u8", kernels.E8M0: "u8",
 }
 
 var scalars = map[string]bind.Param{
