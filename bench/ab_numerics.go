@@ -47,7 +47,7 @@ func (s *Sweep) sequences(c batch, vocab int) (seqs []check.Sequence) {
 			r.Prompt = r.Prompt[:min(len(r.Prompt), shortPrompt)]
 		}
 		seq := check.Sequence{Tokens: slices.Clone(r.Prompt), PromptLen: len(r.Prompt)}
-		for i := range min(decodeSteps, c.outputLen-1) {
+		for i := range min(decodeSteps, c.outputLen-1) * c.stepTokens() {
 			seq.Tokens = append(seq.Tokens, r.Prompt[i%len(r.Prompt)])
 		}
 		if (c.size()-1-i)%((c.size()+kept-1)/kept) == 0 {

@@ -16,6 +16,7 @@ const randomIDs = 10000 // prompts are drawn from the ids below this
 type batch struct {
 	inputLens []int
 	outputLen int
+	drafts    int  // tokens of each sequence in a decode step; zero for one
 	synthetic bool // its prompts' keys and values are made up
 }
 
@@ -27,6 +28,11 @@ func (b batch) inputTokens() (n int) {
 	}
 	return n
 }
+
+func (b batch) stepTokens() int { return max(b.drafts, 1) }
+
+// newTokens counts one from the prefill, and those of outputLen-1 decode steps.
+func (b batch) newTokens() int { return 1 + (b.outputLen-1)*b.stepTokens() }
 
 // inputLen is the prompts' mean length.
 func (b batch) inputLen() int { return (b.inputTokens() + b.size()/2) / b.size() }
@@ -56,7 +62,7 @@ func (s *Sweep) batches() (all []batch) {
 		}
 		for _, lens := range choices {
 			for _, outputLen := range s.OutputLens {
-				all = append(all, batch{lens, outputLen, s.SyntheticKV})
+				all = append(all, batch{lens, outputLen, s.DraftTokens, s.SyntheticKV})
 			}
 		}
 	}
@@ -72,8 +78,11 @@ func (s *Sweep) requests(b batch, vocab, turn int) []engine.Request {
 	rng := rand.New(rand.NewPCG(s.Setup.Seed, uint64(turn)))
 	requests := make([]engine.Request, b.size())
 	for i, n := range b.inputLens {
-		if requests[i].NewTokens = b.outputLen; b.synthetic {
+		if requests[i].NewTokens = b.newTokens(); b.synthetic {
 			requests[i].Prefilled, requests[i].Forced = true, []int32{int32((i + turn) % vocab)}
+		}
+		for b.drafts > 1 && len(requests[i].Forced) < b.newTokens()-1 {
+			requests[i].Forced = append(requests[i].Forced, rng.Int32N(int32(min(randomIDs, vocab))))
 		}
 		if s.Prompts != nil {
 			requests[i].Prompt = slices.Concat(s.prompt(i)[turn%n:], s.prompt(i)[:turn%n])
@@ -89,7 +98,7 @@ func (s *Sweep) requests(b batch, vocab, turn int) []engine.Request {
 func (b batch) fullLengths() []int {
 	lengths := slices.Clone(b.inputLens)
 	for i := range lengths {
-		lengths[i] += b.outputLen
+		lengths[i] += b.newTokens()
 	}
 	return lengths
 }
@@ -104,7 +113,7 @@ func (b batch) steps(e *engine.Engine) (all []check.Batch) {
 	if b.outputLen > 1 {
 		var last check.Batch
 		for _, n := range b.fullLengths() {
-			last = append(last, kernels.Extent{Past: n - 2, New: 1})
+			last = append(last, kernels.Extent{Past: n - 1 - b.stepTokens(), New: b.stepTokens()})
 		}
 		all = append(all, last)
 	}

@@ -60,6 +60,9 @@ type row struct {
 	TPSize             int                 `json:"tp_size"`
 	EPSize             int                 `json:"ep_size,omitzero"` // only if above 1
 	Nodes              int                 `json:"nnodes,omitzero"`  // likewise
+	OneRank            bool                `json:"one_rank,omitempty"`
+	KeptLayers         string              `json:"kept_layers,omitempty"`
+	DraftTokens        int                 `json:"speculative_num_draft_tokens,omitzero"` // only if above 1
 	PageSize           int                 `json:"page_size"`
 	MaxTotalNumTokens  int                 `json:"max_total_num_tokens"`
 	ChunkedPrefillSize int                 `json:"chunked_prefill_size"`
@@ -85,6 +88,7 @@ type row struct {
 	PrefillRoofline *roofline              `json:"prefill_roofline,omitempty"`
 	DecodeRoofline  *roofline              `json:"decode_roofline,omitempty"`
 
+	part     string // of the model, in words
 	ran      *census
 	ceilings *ceilings
 }
@@ -125,18 +129,22 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *cen
 
 		Format: "tacho-bench/1", Time: time.Now().UTC().Format(time.RFC3339), Setup: s.Setup,
 		DType: budget.DType.String(), Quantization: budget.Quantization(), KVCacheDType: budget.KVDType.String(),
-		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: max(budget.Ranks, 1),
+		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: max(budget.Ranks, budget.OneOf, 1),
+		OneRank:  budget.OneOf > 1,
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
 		Execution: "eager", Variants: ran.variants,
-		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.outputLen, Repeat: len(samples), SyntheticKV: b.synthetic, ran: ran,
+		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.newTokens(), Repeat: len(samples), SyntheticKV: b.synthetic, ran: ran,
 	}
 	if budget.ExpertRanks > 1 {
 		r.EPSize = budget.ExpertRanks
 	}
+	if b.drafts > 1 {
+		r.DraftTokens = b.drafts
+	}
 	if !b.synthetic {
 		prefill, total := jsonl.Float(stats.Median(prefills)), jsonl.Float(stats.Median(totals))
 		r.PrefillLatency, r.PrefillThroughput = prefill, jsonl.Float(b.inputTokens())/prefill
-		r.TotalLatency, r.OverallThroughput = total, jsonl.Float(b.inputTokens()+b.size()*b.outputLen)/total
+		r.TotalLatency, r.OverallThroughput = total, jsonl.Float(b.inputTokens()+b.size()*b.newTokens())/total
 		r.prefillKeys = &prefillKeys{
 			PrefillDeviceLatency: jsonl.Float(stats.Median(devicePrefills)),
 			PrefillSteps:         ran.prefill.steps, PrefillSpread: spread(prefills), PrefillSamples: toFloats(prefills),
@@ -149,10 +157,10 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *cen
 	if len(steps) > 0 {
 		step := jsonl.Float(stats.Median(steps))
 		all := step * jsonl.Float(ran.decode.steps)
-		r.MedianDecodeLatency, r.MedianDecodeThroughput = step, jsonl.Float(b.size())/step
+		r.MedianDecodeLatency, r.MedianDecodeThroughput = step, jsonl.Float(b.size()*b.stepTokens())/step
 		r.decodeKeys = &decodeKeys{
 			MedianDecodeDeviceLatency: jsonl.Float(stats.Median(deviceSteps)),
-			PaddedBatchSize:           ran.decode.rows, DecodeSpread: spread(steps), MaxDecodeLatency: jsonl.Float(slices.Max(steps)), DecodeSamples: raw,
+			PaddedBatchSize:           ran.decode.rows / b.stepTokens(), DecodeSpread: spread(steps), MaxDecodeLatency: jsonl.Float(slices.Max(steps)), DecodeSamples: raw,
 			DecodeGBPerS: jsonl.Float(ran.decode.cost.Bytes) / all / 1e9, DecodeFLOPPerS: jsonl.Float(ran.decode.cost.FLOPs) / all,
 		}
 	}

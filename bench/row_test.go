@@ -33,25 +33,25 @@ func wantAll(t *testing.T, text string, parts ...string) {
 }
 
 func TestARowStartsWithSGLangsKeys(t *testing.T) {
-	wantAll(t, line(t, batch{[]int{100, 100}, 3, false}, times{0.5, []float64{0.25, 0.25}}),
+	wantAll(t, line(t, batch{[]int{100, 100}, 3, 0, false}, times{0.5, []float64{0.25, 0.25}}),
 		`{"run_name": "demo", "batch_size": 2, "input_len": 100, "output_len": 3, "prefill_latency": 0.5, "prefill_throughput": 400.0, `+
 			`"median_decode_latency": 0.25, "median_decode_throughput": 8.0, "total_latency": 1.0, "overall_throughput": 206.0, `,
 		`"prefill_device_latency": 0.5, "prefill_gb_per_s": 2.0, "prefill_flop_per_s": 12000000000.0, "prefill_spread": null`, `"decode_gb_per_s": 8.0`)
 
-	if text := line(t, batch{[]int{100}, 1, false}, times{prefill: 0.5}); strings.Contains(text, "decode") {
+	if text := line(t, batch{[]int{100}, 1, 0, false}, times{prefill: 0.5}); strings.Contains(text, "decode") {
 		t.Errorf("a row with no decode step is %s", text)
 	}
 }
 
 func TestAMedianDoesNotHideAStall(t *testing.T) {
-	wantAll(t, line(t, batch{[]int{4, 7}, 3, false}, times{1, []float64{2, 2}}, times{6, []float64{1, 109}}, times{2, []float64{4, 4}}),
+	wantAll(t, line(t, batch{[]int{4, 7}, 3, 0, false}, times{1, []float64{2, 2}}, times{6, []float64{1, 109}}, times{2, []float64{4, 4}}),
 		`"prefill_latency": 2.0, "prefill_throughput": 5.5, "median_decode_latency": 3.0`, `"total_latency": 10.0`, `"repeat": 3`,
 		`"prefill_spread": 2.0`, `"max_decode_latency": 109.0`, `"decode_samples": [[2.0, 2.0], [1.0, 109.0], [4.0, 4.0]]`)
 }
 
 func TestPrintedLines(t *testing.T) {
 	var out strings.Builder
-	times{0.5, []float64{1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2}}.print(&out, batch{[]int{100, 100}, 13, false}, 4, false)
+	times{0.5, []float64{1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2}}.print(&out, batch{[]int{100, 100}, 13, 0, false}, 4, false)
 	want := `Prefill. latency: 0.50000 s, throughput:    400.00 token/s
 Decode 0. Batch size: 2, latency: 1.00000 s, throughput:      2.00 token/s
 Decode 1. Batch size: 2, latency: 1.00000 s, throughput:      2.00 token/s

@@ -75,7 +75,7 @@ func labelOf(simulated bool) string {
 func (s times) print(w io.Writer, b batch, logEvery int, simulated bool) {
 	const alwaysLogged = 5
 	line := func(format string, args ...any) { fmt.Fprintf(w, format+labelOf(simulated)+"\n", args...) }
-	size, input := float64(b.size()), float64(b.inputTokens())
+	size, input := float64(b.size()*b.stepTokens()), float64(b.inputTokens())
 	if b.synthetic {
 		fmt.Fprintf(w, "Prefill skipped: decode runs over %d tokens of synthetic KV.\n", b.inputTokens())
 	} else {
@@ -91,6 +91,6 @@ func (s times) print(w io.Writer, b batch, logEvery int, simulated bool) {
 		line("Decode.  median latency: %6.5f s, median throughput: %9.2f token/s", m, size/m)
 	}
 	if !b.synthetic {
-		line("Total. latency: %6.3f s, throughput: %9.2f token/s", s.total(), (input+size*float64(b.outputLen))/s.total())
+		line("Total. latency: %6.3f s, throughput: %9.2f token/s", s.total(), (input+float64(b.size()*b.newTokens()))/s.total())
 	}
 }

@@ -34,6 +34,7 @@ type Sweep struct {
 	LogDecodeStep                     int       // if positive, every such step is printed
 	ResultFile                        string    // if set, each case's row is appended to it
 	SyntheticKV                       bool      // the prefill is skipped, and decode is timed over made-up keys and values
+	DraftTokens                       int       // those of the Engine; an output length then counts steps, and not tokens
 	Profiling                         Profiling
 	Setup                             Setup
 }
@@ -49,9 +50,9 @@ func (s *Sweep) Check(context int) error {
 		return errors.New("a sweep needs batch sizes, input lengths and output lengths, all positive")
 	}
 	for _, b := range batches {
-		if longest := slices.Max(b.inputLens); longest+b.outputLen > context {
+		if longest := slices.Max(b.inputLens); longest+b.newTokens() > context {
 			return option.Errorf("%d input and %d output tokens are past the context length of %d; lower {InputLens} or {OutputLens}",
-				longest, b.outputLen, context)
+				longest, b.newTokens(), context)
 		}
 		if b.synthetic && b.outputLen < 2 {
 			return option.Errorf("{SyntheticKV} times only decode steps, which take an {OutputLens} of 2 or more")
@@ -215,7 +216,10 @@ func (s *Sweep) runCase(ctx context.Context, e *engine.Engine, audit *check.Audi
 		sample.print(out, b, s.LogDecodeStep, e.Runner.Info().Simulated)
 	}
 	r := s.newRow(e.Runner.Info(), e.Budget, b, ran, samples)
-	r.GPU, r.KernelFiles = readings, files
+	r.GPU, r.KernelFiles, r.part = readings, files, e.Part()
+	if kept := e.Config.Kept(); kept != nil {
+		r.KeptLayers = fmt.Sprintf("%v of %d", kept, e.Config.AllLayers)
+	}
 	if r.Autotuned, err = autotune.InUse(e, ran.batches); err != nil {
 		return row{}, err
 	}

@@ -46,6 +46,9 @@ func Plan(c model.Config, dev kernels.Info, o Options) (Budget, error) {
 	if o.OneOf > 1 && dev.Ranks > 1 {
 		return Budget{}, option.Errorf("{OneOf} runs one rank alone, but the device is a group of %d", dev.Ranks)
 	}
+	if o.DraftTokens > runner.MaxDraftTokens || o.DraftTokens > 1 && (o.Policy != scheduler.StaticBatch || o.Sinks > 0) {
+		return Budget{}, option.Errorf("{DraftTokens} is at most %d, and needs a static batch with no {Sinks}", runner.MaxDraftTokens)
+	}
 	if o.DType == 0 && (c.DType == kernels.BF16 || c.Overflows && c.DType != kernels.F16) {
 		o.DType = kernels.BF16
 	}

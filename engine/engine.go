@@ -10,7 +10,9 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"strings"
 
 	"tacho/engine/model"
 	"tacho/engine/runner"
@@ -99,3 +101,15 @@ func (e *Engine) Release(seq *scheduler.Seq) { e.scheduler.Release(seq) }
 
 // Close frees the programs and their temporaries, and what a fork does not share.
 func (e *Engine) Close() error { return e.Runner.Close() }
+
+// Part says what runs of the model, or nothing if that is all of it.
+func (e *Engine) Part() string {
+	var parts []string
+	if kept := e.Config.Kept(); kept != nil {
+		parts = append(parts, fmt.Sprintf("layers %v of %d", kept, e.Config.AllLayers))
+	}
+	if n := e.Budget.OneOf; n > 1 {
+		parts = append(parts, fmt.Sprintf("the first of %d ranks", n))
+	}
+	return strings.Join(parts, ", on ")
+}

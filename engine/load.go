@@ -84,7 +84,7 @@ func OpenShapes(dev kernels.Device, c model.Config, o Options) (*Engine, error) 
 	pool := kvcache.NewPool(b.Pages, b.PageSize)
 	limits := scheduler.Limits{
 		Seqs: b.MaxSeqs, Slots: b.Slots, Tokens: b.MaxTokens, PrefillRows: b.PrefillRows, FreshRows: runner.ScoredRows,
-		Policy: b.Policy, ReusePrefixes: b.ReusePrefixes, Window: b.windows.Widest(), Sinks: b.windows.Sinks,
+		Policy: b.Policy, ReusePrefixes: b.ReusePrefixes, Window: b.windows.Widest(), Sinks: b.windows.Sinks, Drafts: b.DraftTokens,
 	}
 	return &Engine{Config: c, Budget: b, pool: pool, scheduler: scheduler.New(pool, limits), Runner: runner.Outline(dev, runner.Options{
 		Config: c, Outlines: b.outlines, DType: b.DType, KVDType: b.KVDType, Pool: pool, Limits: limits, Context: b.Context, Windows: b.windows,

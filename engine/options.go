@@ -28,6 +28,10 @@ type Options struct {
 	MaxSeqs     int     // in a batch; by default 256
 	PrefillRows int     // in one step; by default the device's choice
 
+	// DraftTokens, if above one, is how many tokens of each sequence a decode step of a static batch takes, as one
+	// that verifies drafts does. The drafts are a request's Forced tokens, and all are accepted. Such a step is not padded.
+	DraftTokens int
+
 	// KeepFiles leaves the checkpoint open until the Engine is closed, for a device that reads weights as it goes.
 	KeepFiles bool
 

@@ -26,6 +26,8 @@ func (b *Builder) Attention(y, q Tensor, kv KV, a Attention, in Step) {
 	d, windows := attnPrefill, in.PrefillWindows
 	if in.Decode {
 		d, windows = attnDecode, in.DecodeWindows
+	} else if in.Verify {
+		d, windows = attnVerify, in.DecodeWindows
 	}
 	if windows != nil {
 		a.Window = windows[b.layer]
@@ -38,6 +40,7 @@ const attentionOperands = "(q:queries[rows,heads,dim] " + cacheOperands + " " + 
 var (
 	attnPrefill = define("attn_prefill"+attentionOperands, Def{Args: "AttnArgs", check: checkAttention, cost: prefillCost, reference: attend})
 	attnDecode  = define("attn_decode"+attentionOperands, Def{Args: "AttnArgs", check: checkDecode, cost: decodeCost, reference: attend})
+	attnVerify  = define("attn_verify"+attentionOperands, Def{Args: "AttnArgs", check: checkVerify, cost: decodeCost, reference: attend})
 )
 
 func checkAttention(d dims) error {
@@ -50,6 +53,13 @@ func checkAttention(d dims) error {
 func checkDecode(d dims) error {
 	if d["rows"] != d["seqs"] {
 		return fmt.Errorf("decode takes one row for each of %d sequences, but there are %d", d["seqs"], d["rows"])
+	}
+	return checkAttention(d)
+}
+
+func checkVerify(d dims) error {
+	if d["rows"]%d["seqs"] != 0 {
+		return fmt.Errorf("each of %d sequences takes the same number of drafts, but there are %d rows", d["seqs"], d["rows"])
 	}
 	return checkAttention(d)
 }

@@ -6,6 +6,7 @@ import "slices"
 // rows are. All are I32 vectors. A program fixes their sizes, never their values.
 type Step struct {
 	Decode bool // every sequence has exactly one row
+	Verify bool // or the same few rows, which are drafts
 	// Decoding, if positive, says that the step is mixed: its first so many
 	// sequences have one row each, and LaterStarts is the RowStarts of the
 	// others, counted from their first row.

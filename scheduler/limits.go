@@ -14,6 +14,9 @@ type Limits struct {
 	PrefillRows int // in one step; a longer prefill is cut into chunks
 	FreshRows   int // if positive, at most so many of those are of [Seq.Fresh] tokens
 
+	// Drafts, if above one, is how many tokens a sequence takes in a decode step, as far as they are [Seq.Forced].
+	Drafts int
+
 	Policy        Policy
 	ReusePrefixes bool // a sequence starts after the full pages that an earlier one computed
 

@@ -153,7 +153,7 @@ func (p *plan) prefill(seq *Seq, goal int) {
 	p.add(seq, n)
 }
 
-// decode gives a row to each sequence that has no chunk left, and reports
+// decode gives a row, or its drafts, to each sequence that has no chunk left, and reports
 // whether the pages sufficed. The oldest always gets one, so all end.
 func (p *plan) decode() (sufficed bool) {
 	sufficed = true
@@ -162,8 +162,8 @@ func (p *plan) decode() (sufficed bool) {
 		if seq.Held || seq.planned < max(seq.PromptLen, p.chunkable(seq)-1) || seq.planned >= seq.ready() {
 			continue
 		}
-		if p.pool.Grow(&seq.Pages, seq.planned+1) {
-			p.add(seq, 1)
+		if n := max(min(p.limits.Drafts, seq.drafted()-seq.planned), 1); p.pool.Grow(&seq.Pages, seq.planned+n) {
+			p.add(seq, n)
 			continue
 		}
 		// While the running step or a transfer may need the victim's pages, seq sits out.

@@ -100,7 +100,10 @@ func (s *Scheduler) Commit(sampled []int32) {
 }
 
 func (s *Scheduler) advance(seq *Seq, computed int, token int32) {
-	if seq.Computed += computed; s.limits.ReusePrefixes {
+	for seq.Computed += computed; len(seq.Tokens) < seq.Computed; { // its drafts
+		seq.Tokens = append(seq.Tokens, seq.Forced[len(seq.Tokens)-seq.PromptLen])
+	}
+	if s.limits.ReusePrefixes {
 		s.pool.Insert(seq.Pages, seq.Salt, seq.Tokens[:seq.Computed])
 	}
 	if s.trim(seq); seq.Computed < len(seq.Tokens) {

@@ -53,6 +53,14 @@ func (seq *Seq) Token(position int) (token int32, known bool) {
 // running step is about to sample, unless that is the last, which is never computed.
 func (seq *Seq) ready() int { return min(max(len(seq.Tokens), seq.planned+1), seq.MaxLen-1) }
 
+// drafted returns how many tokens are known ahead of their steps, and cannot end it.
+func (seq *Seq) drafted() int {
+	if len(seq.Stop) > 0 {
+		return 0
+	}
+	return min(seq.PromptLen+len(seq.Forced), seq.MaxLen-1)
+}
+
 // stale returns how many leading tokens need not be computed afresh.
 func (seq *Seq) stale() int {
 	if len(seq.Tokens) > seq.PromptLen {
@@ -61,7 +69,7 @@ func (seq *Seq) stale() int {
 	return seq.PromptLen - seq.Fresh
 }
 
-// Work is one sequence's share of a step: compute Seq.Tokens[Start:Start+N].
+// Work is one sequence's share of a step: compute N of Seq's tokens, from Start on.
 type Work struct {
 	Seq      *Seq
 	Start, N int

@@ -36,8 +36,8 @@ func (s *Scheduler) reach(seq *Seq) int {
 	}
 	// The spare page and token are for a step that is planned before the one that runs has freed anything.
 	from, to := s.behind(seq)
-	pages := max(from, to) + s.pool.PagesFor(s.limits.Window) + 1
-	return min(full, max(len(seq.Tokens)+1, pages*s.pool.PageSize()))
+	pages := max(from, to) + s.pool.PagesFor(s.limits.Window+2*max(s.limits.Drafts-1, 0)) + 1
+	return min(full, max(len(seq.Tokens)+max(2*s.limits.Drafts-1, 1), pages*s.pool.PageSize()))
 }
 
 // chunkable returns how many leading tokens of seq may be computed several at a time.

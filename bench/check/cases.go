@@ -111,7 +111,7 @@ func (p *Plan) AddSteps(e *engine.Engine, batches ...Batch) error {
 
 // AddSizes adds steps of many sizes, so that every variant that e would use has cases, and every path of it.
 func (p *Plan) AddSizes(e *engine.Engine) error {
-	for _, step := range sizes(e.Budget.PrefillRows) {
+	for _, step := range append(sizes(e.Budget.PrefillRows), draftSizes(e.Budget.DraftTokens)...) {
 		record := e.Runner.Record
 		if step.served {
 			record = e.Runner.RecordServed
@@ -234,6 +234,20 @@ func sizes(prefillRows int) (steps []step) {
 		steps = append(steps, step{Batch: Batch{{New: rows}}})
 		if rows <= 512 {
 			steps = append(steps, step{Batch: ragged(rows)})
+		}
+	}
+	return steps
+}
+
+// draftSizes returns steps in which so many drafts of each sequence cross such edges.
+func draftSizes(drafts int) (steps []step) {
+	for _, ends := range [][]int{{0}, {17, 129}, {4097}, {33, 257, 0, 513, 1025}, slices.Repeat([]int{1, 65, 300}, 11)} {
+		var b Batch
+		for _, end := range ends {
+			b = append(b, kernels.Extent{Past: max(end-drafts, 1), New: drafts})
+		}
+		if drafts > 1 {
+			steps = append(steps, step{Batch: b, need: ifCheap})
 		}
 	}
 	return steps

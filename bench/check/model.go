@@ -49,7 +49,7 @@ func Model(ctx context.Context, e *engine.Engine, o Options) (Verdict, error) {
 		c.Sequences = o.Reference.Sequences
 	}
 	var err error
-	for _, part := range []func() error{c.steps, c.cases, c.logits, c.hunt} {
+	for _, part := range []func() error{c.steps, c.cases, c.logits, c.drafts, c.hunt} {
 		if err = part(); err != nil {
 			break
 		}

@@ -73,12 +73,16 @@ func runJudged(ctx context.Context, e *engine.Engine, o engine.Options, seqs []S
 			return done, j.crashed
 		}
 		done.notFinite = cmp.Or(done.notFinite, j.notFinite)
-		for _, t := range j.tallies {
-			sum := done.tallies.of(t.Op, t.Variant)
-			sum.InSteps, sum.Rows, sum.Keys, sum.Error = sum.InSteps+t.InSteps, max(sum.Rows, t.Rows), max(sum.Keys, t.Keys), max(sum.Error, t.Error)
-		}
+		done.tallies.addSteps(j.tallies)
 	}
 	return done, err
+}
+
+func (all *Tallies) addSteps(more Tallies) {
+	for _, t := range more {
+		sum := all.of(t.Op, t.Variant)
+		sum.InSteps, sum.Rows, sum.Keys, sum.Error = sum.InSteps+t.InSteps, max(sum.Rows, t.Rows), max(sum.Keys, t.Keys), max(sum.Error, t.Error)
+	}
 }
 
 // Around implements [kernels.Observer].

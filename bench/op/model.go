@@ -24,7 +24,7 @@ type step struct {
 }
 
 // of returns the first decode step of a batch, and some of its prefill's chunks of that many rows.
-func (s Steps) of(size, length, rows int) (steps []step) {
+func (s Steps) of(size, length, rows, drafts int) (steps []step) {
 	for _, chunk := range check.Chunks(slices.Repeat([]int{length}, size), rows) {
 		p := step{fmt.Sprintf("prefill of batch %d, input %d", size, length), "prefill", chunk.Batch}
 		if chunk.Of > 1 {
@@ -32,8 +32,12 @@ func (s Steps) of(size, length, rows int) (steps []step) {
 		}
 		steps = append(steps, p)
 	}
-	decode := slices.Repeat([]kernels.Extent{{Past: length, New: 1}}, size)
-	steps = append(steps, step{fmt.Sprintf("decode of batch %d at depth %d", size, length), "decode", decode})
+	decode := slices.Repeat([]kernels.Extent{{Past: length, New: drafts}}, size)
+	title := fmt.Sprintf("decode of batch %d at depth %d", size, length)
+	if drafts > 1 {
+		title += fmt.Sprintf(", %d draft tokens each", drafts)
+	}
+	steps = append(steps, step{title, "decode", decode})
 	return slices.DeleteFunc(steps, func(p step) bool { return s.Stage != "" && p.stage != s.Stage })
 }
 
@@ -65,13 +69,13 @@ func (w *Workbench) AddModel(c model.Config, o engine.Options, steps Steps) (err
 	if w.model, err = engine.OpenShapes(firstRank{w.Device, w.Ranks}, c, o); err != nil {
 		return err
 	}
-	b := w.model.Budget
+	b, drafts := w.model.Budget, max(o.DraftTokens, 1)
 	w.forced, w.skewed = o.Kernels, c.Experts != nil && c.Experts.Routing == kernels.SkewedRouting
 	seen := map[string]bool{kernels.AllOps: true}
 	for _, size := range steps.BatchSizes {
 		for _, length := range steps.InputLens {
-			for _, p := range steps.of(size, length, b.PrefillRows) {
-				if positions := length + map[string]int{"decode": 1}[p.stage]; positions > b.Context {
+			for _, p := range steps.of(size, length, b.PrefillRows, drafts) {
+				if positions := length + map[string]int{"decode": drafts}[p.stage]; positions > b.Context {
 					return option.Errorf("%s takes %d positions, but the context has %d; lower {InputLens}, or raise {Context}", p.title, positions, b.Context)
 				}
 				recorded, err := w.model.Runner.Record(p.batch)

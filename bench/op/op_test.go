@@ -39,7 +39,7 @@ func TestStepsAreThoseOfTheEngine(t *testing.T) {
 			ran = append(ran, fmt.Sprint(e.Result.Trace().Batch))
 		}
 		var got []string
-		for _, p := range (Steps{}).of(s[0], s[1], 16) {
+		for _, p := range (Steps{}).of(s[0], s[1], 16, 1) {
 			got = append(got, fmt.Sprint(p.batch))
 		}
 		if want := slices.Compact([]string{ran[0], ran[(s[1]-1)/16], ran[len(ran)-2], ran[len(ran)-1]}); !slices.Equal(slices.Compact(got), want) {

@@ -44,6 +44,8 @@ func abCommand() *cobra.Command {
 	flags.BoolVar(&f.watch, "watch", false, "keep the model loaded, and run again whenever a kernel file is saved")
 	flags.Var(positive(&f.tolerance), "tolerance", "for B's logits against A's, as for check")
 	f.engineFlags = addEngineFlags(flags)
+	f.addPart()
+	f.addDrafts()
 	f.addJSON(flags)
 	return cmd
 }
@@ -69,14 +71,14 @@ func (f *abFlags) run(ctx context.Context) error {
 	if err := checkSweep(s.BatchSizes, s.InputLens, s.OutputLens); err != nil {
 		return err
 	}
-	s.Setup.Seed = uint64(f.seed)
+	s.Setup.Seed, s.DraftTokens = uint64(f.seed), f.options.DraftTokens
 	if err := s.Check(m.context()); err != nil {
 		return err
 	}
 	f.ignore("random prompts need no tokenizer", "tokenizer-path")
 	// No more KV than is needed, since a side with another layout takes as much again.
 	m.allowBatch(slices.Max(s.BatchSizes))
-	m.options.MaxTokens = cmp.Or(m.options.MaxTokens, slices.Max(s.BatchSizes)*(slices.Max(s.InputLens)+slices.Max(s.OutputLens)))
+	m.options.MaxTokens = cmp.Or(m.options.MaxTokens, slices.Max(s.BatchSizes)*(slices.Max(s.InputLens)+slices.Max(s.OutputLens)*max(s.DraftTokens, 1)))
 	// The files are loaded below, where --watch can outlive their errors.
 	common := f.kernelFiles
 	f.kernelFiles, f.tunedSteps = nil, s.Steps

@@ -53,6 +53,8 @@ func benchCommand() *cobra.Command {
 	flags.Var(upTo(&s.Repeat, maxRepeats), "repeat", "samples of each case")
 	f.verdict.addReference(flags, "with --correctness-test, the reference file to check against")
 	f.engineFlags = addEngineFlags(flags)
+	f.addPart()
+	f.addDrafts()
 	f.ranks.spansNodes = true
 	return cmd
 }
@@ -83,6 +85,9 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if f.correct && (m.partial() || f.options.DraftTokens > 1) {
+		return usagef("--correctness-test shows the whole model's text, a token at a time; for a part of it, or for drafts, use `tacho check`")
+	}
 	if f.correct {
 		f.ignore("--correctness-test times nothing", "batch-size", "input-len", "run-name", "result-filename", "log-decode-step", "repeat",
 			"synthetic-kv", "profile", "profile-record-shapes", "profile-activities", "profile-stage", "profile-filename-prefix", "merge-profiles",
@@ -102,7 +107,7 @@ func (f *benchFlags) run(ctx context.Context) (err error) {
 		defer stop()
 		switch err := f.sweep.Run(ctx, e, &stdout, os.Stderr); {
 		case err == nil:
-			f.profile.printCommands(e.Runner.Info(), slices.Max(f.sweep.OutputLens) > 1)
+			f.profile.printCommands(e.Runner.Info(), slices.Max(f.sweep.OutputLens) > 1, f.sweep.DraftTokens)
 			return nil
 		case ctx.Err() == nil:
 			return f.printFault(err)
@@ -118,9 +123,9 @@ func (f *benchFlags) prepare(ctx context.Context, m opened, prompts []string) (e
 		return err
 	}
 	m.allowBatch(largest)
-	f.tunedSteps = s.Steps
+	f.tunedSteps, s.DraftTokens = s.Steps, f.options.DraftTokens
 	s.Setup = bench.Setup{
-		Model: f.model, Config: m.Origin, Digest: digestOf(m.Config), Overrides: f.overrides, LoadFormat: "safetensors",
+		Model: f.model, Config: m.Origin, Digest: m.Config.Digest(), Overrides: f.overrides, LoadFormat: "safetensors",
 		PromptFile: f.promptFile, Seed: uint64(f.seed), Build: results.ThisBuild(), ProfilerAttached: profilerAttached(),
 	}
 	if f.ranks.Node > 0 {

@@ -40,6 +40,8 @@ func checkCommand() *cobra.Command {
 	flags.Var(outputPath(&f.saveOp), "save-op", "where the first bad op is saved; empty for nowhere (default: a new bad-op.safetensors)")
 	last(flags, "hunt", "save-op")
 	f.engineFlags = addEngineFlags(flags)
+	f.addPart()
+	f.addDrafts()
 	f.addJSON(flags)
 	f.ranks.spansNodes = true
 	return cmd
@@ -141,6 +143,9 @@ func (l logitFlags) checkOptions(m opened) (o check.Options, err error) {
 	o = check.Options{Checkpoint: m.Checkpoint, Cut: l.cut, ReferenceName: l.reference, Quantized: m.quantized(), Tolerance: l.tolerance, Out: m.report()}
 	if l.reference == "" {
 		return o, nil
+	}
+	if m.partial() {
+		return o, usagef("--reference has the logits of the whole model; drop it, or --keep-layers and --one-rank")
 	}
 	if o.Reference, err = check.ReadReference(l.reference); err != nil {
 		return o, fmt.Errorf("--reference: %w", err)

@@ -30,6 +30,8 @@ type engineFlags struct {
 	routing          string
 	device           string
 	threads, seed    int
+	keepLayers       int
+	oneRank          bool
 	gpu              gpuFlags
 	ranks            rankFlags
 	options          engine.Options
@@ -127,6 +129,9 @@ func (f *engineFlags) settle() error {
 	f.options.DType, f.options.KVDType = dtypes[f.dtype], dtypes[f.kvDType]
 	f.options.MatrixType = quantizations[f.quantization].matrices
 	if err := f.foreign.judge(f.flags, f.log, f.ranks.Ranks); err != nil {
+		return err
+	}
+	if err := f.settlePart(); err != nil {
 		return err
 	}
 	return f.settleNodes()

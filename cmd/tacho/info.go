@@ -38,6 +38,7 @@ func infoCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	f = addEngineFlags(cmd.Flags())
+	f.addPart()
 	f.ranks.shapesOnly = true
 	return cmd
 }
@@ -55,6 +56,9 @@ type byteCount int64
 func (n byteCount) String() string { return humanize.IBytes(uint64(n)) }
 
 func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
+	if err := f.settlePart(); err != nil {
+		return nil, err
+	}
 	dev, err := f.openDevice(ctx)
 	if err != nil {
 		return nil, err
@@ -70,8 +74,8 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		{"build", results.ThisBuild()}, {"devices", devices}, {"device", info.Name},
 		{"device_name", info.Hardware}, {"threads", info.Threads}, {"available_memory", byteCount(info.Memory)},
 	}
-	if info.Ranks > 1 {
-		all = append(all, fact{"tp_size", info.Ranks}, fact{"ep_size", f.options.ExpertRanks})
+	if ranks := max(info.Ranks, f.options.OneOf); ranks > 1 {
+		all = append(all, fact{"tp_size", ranks}, fact{"ep_size", f.options.ExpertRanks})
 	}
 	if f.whyNoGPU != nil {
 		all = append(all, fact{"cuda", f.whyNoGPU.Error()})
@@ -90,7 +94,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.Ranks > 1 {
+	if b.Ranks > 1 || b.OneOf > 1 {
 		f.log.infof("threads, available_memory, weight_bytes and kv_bytes_per_token are those of one rank")
 	}
 	for _, caveat := range b.Caveats {
@@ -121,6 +125,14 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 			{"norm_topk_prob", e.Normalize}, {"expert_layers", len(sparse)},
 		}
 	}
+	var rare facts
+	if b.BytesPerSequence > 0 {
+		rare = facts{{"bytes_per_sequence", byteCount(b.BytesPerSequence)}, {"max_running_requests", b.Slots}}
+	}
+	if kept := c.Kept(); kept != nil {
+		rare = append(rare, fact{"kept_layers", kept})
+		f.log.infof("all that follows from the number of layers is of the %d that are kept, of %d", len(kept), c.AllLayers)
+	}
 	return slices.Concat(all, facts{
 		{"model", f.model}, {"model_config", m.Origin}, {"model_type", c.Architecture},
 		{"num_hidden_layers", len(c.Layers)}, {"hidden_size", c.Dim}, {"intermediate_size", c.FFNDim},
@@ -132,7 +144,7 @@ func gatherFacts(ctx context.Context, f *engineFlags) (facts, error) {
 		{"dtype", b.DType.String()}, {"quantization", quantization}, {"kv_cache_dtype", b.KVDType.String()}, {"parameters", b.Parameters},
 		{"weight_bytes", byteCount(b.WeightBytes)}, {"kv_bytes_per_token", byteCount(b.KVBytesPerToken)},
 		{"fits", b.MaxTokens > 0}, {"max_total_num_tokens", b.MaxTokens},
-	}, experts), nil
+	}, experts, rare), nil
 }
 
 func (all facts) print() {

@@ -32,7 +32,7 @@ func (f *engineFlags) openModel(ctx context.Context) (opened, error) {
 		return opened{}, err
 	}
 	ckpt, err := checkpoint.Open(ctx, f.model, checkpoint.Options{
-		HubOptions: f.hub, Overrides: f.overrides, Dummy: f.loadFormat == "dummy", Seed: uint64(f.seed), Routing: routing,
+		HubOptions: f.hub, Overrides: f.overrides, Dummy: f.loadFormat == "dummy", Seed: uint64(f.seed), Routing: routing, KeepLayers: f.keepLayers,
 	})
 	if err != nil {
 		return opened{}, err
@@ -52,7 +52,7 @@ func (f *engineFlags) openModel(ctx context.Context) (opened, error) {
 	if err := f.matchQuantization(ckpt.Config.Quantization); err != nil {
 		return opened{}, err
 	}
-	f.ranks.agreeOn("a model's config", ckpt.Config)
+	f.ranks.agreeOn("a model's config", ckpt.Config.Digest())
 	return opened{f, ckpt}, f.checkRanks(ckpt.Config)
 }
 
@@ -94,6 +94,9 @@ func (m opened) load(ctx context.Context, use func(*engine.Engine) error) error 
 		m.announce(e.Runner.Info(), describeRanks(e.Budget.Ranks, e.Runner.Nodes()))
 		m.log.infof("loaded %s in %.1f s: %s of %v weights%s", m.model, time.Since(start).Seconds(),
 			humanize.IBytes(uint64(e.Budget.WeightBytes)), e.Budget.MatrixType, map[bool]string{true: " on each rank"}[e.Budget.Ranks > 1])
+		if part := e.Part(); part != "" {
+			m.log.warnf("this run has only %s, so its times and logits are not the whole model's", part)
+		}
 		if asked := m.options.MaxTokens; asked > e.Budget.MaxTokens {
 			m.log.warnf("--max-total-tokens is %d, but the memory holds only %d", asked, e.Budget.MaxTokens)
 		}

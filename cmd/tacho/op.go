@@ -54,6 +54,8 @@ func newOpCommand(name, short, example string, own func(*cobra.Command, *opFlags
 		last(flags, "shape")
 	}
 	f.engineFlags = addEngineFlags(flags)
+	f.addPart()
+	f.addDrafts()
 	if f.checksCases {
 		f.addJSON(flags)
 	}
@@ -148,8 +150,9 @@ func (f *opFlags) openShapes(ctx context.Context) (opened, error) {
 	if f.model == "" {
 		f.ignore("it applies only with --model-path", "batch-size", "input-len", "stage", "revision", "download-dir", "load-format",
 			"json-model-override-args", "context-length", "mem-fraction-static", "max-total-tokens", "max-running-requests",
-			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding", "tp-size", "ep-size")
-		f.ranks.Ranks = 1
+			"expert-routing", "page-size", "chunked-prefill-size", "kernel", "cuda-graph-max-bs", "cuda-graph-bs", "disable-cuda-graph-padding", "tp-size", "ep-size",
+			"keep-layers", "one-rank", "speculative-num-draft-tokens")
+		f.ranks.Ranks, f.oneRank = 1, false
 		if !free && (!f.checksCases || !f.wantsCases() || !f.float8KV()) {
 			f.ignore("it applies only with --model-path", "kv-cache-dtype")
 		}

@@ -79,7 +79,7 @@ func (p *profileFlags) settle(f *engineFlags) (o bench.Profiling, err error) {
 }
 
 // printCommands shows how to run this command line under nsys, and one op of it under ncu.
-func (p *profileFlags) printCommands(dev kernels.Info, decodes bool) {
+func (p *profileFlags) printCommands(dev kernels.Info, decodes bool, drafts int) {
 	if !p.on || cuda.NVTX() == nil || profilerAttached() {
 		return
 	}
@@ -96,6 +96,8 @@ func (p *profileFlags) printCommands(dev kernels.Info, decodes bool) {
 	op := "attn_decode"
 	if p.stage == "prefill" || !decodes {
 		op = "attn_prefill"
+	} else if drafts > 1 {
+		op = "attn_verify"
 	}
 	show("To see one op in Nsight Compute (any layer and op can be named)",
 		fmt.Sprintf("ncu --profile-from-start off --nvtx --nvtx-include 'layer 0/%s' --set full --export %[1]s --force-overwrite", op), "--disable-cuda-graph")

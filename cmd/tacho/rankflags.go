@@ -42,7 +42,7 @@ func (f *engineFlags) addRanks(flags *pflag.FlagSet) {
 
 // checkRanks refuses sizes that the model cannot be split into, before any device is opened.
 func (f *engineFlags) checkRanks(c model.Config) error {
-	if f.ranks.Ranks == 1 && f.options.ExpertRanks == 1 {
+	if f.ranks.Ranks == 1 && f.options.ExpertRanks == 1 && !f.oneRank {
 		return nil
 	}
 	if _, err := engine.Plan(c, kernels.Info{Ranks: f.ranks.Ranks}, f.options); err != nil {

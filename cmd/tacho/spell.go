@@ -7,7 +7,7 @@ var flagOfField = map[string]string{
 	"Context": "--context-length", "MaxTokens": "--max-total-tokens", "MaxSeqs": "--max-running-requests", "MemFraction": "--mem-fraction-static",
 	"PrefillRows": "--chunked-prefill-size", "PageSize": "--page-size", "DType": "--dtype", "Kernels": "--kernel",
 	"Windows": "--max_attention_window", "Sinks": "--sink_token_len", "Eager": "--disable-cuda-graph", "Ranks": "--tp-size",
-	"ExpertRanks": "--ep-size",
+	"ExpertRanks": "--ep-size", "OneOf": "--one-rank", "DraftTokens": "--speculative-num-draft-tokens",
 
 	"Overrides": "--json-model-override-args", "Revision": "--revision", "CacheDir": "--download-dir", "Dummy": "--load-format dummy",
 	"Device": "--device", "KernelFiles": "--kernel-file", "Shape": "--shape",

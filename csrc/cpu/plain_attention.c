@@ -1,4 +1,4 @@
-// attn_prefill/plain and attn_decode/plain: a job for each head of each row, with a running softmax.
+// attn_prefill, attn_decode and attn_verify, plain: a job for each head of each row, with a running softmax.
 //
 //: takes sinks
 #include "tensor.h"
@@ -31,4 +31,5 @@ static Plan plan(const void *args, int threads) {
 }
 
 VARIANT(attn_prefill, "plain", TIER_PLAIN, plan)
+VARIANT(attn_verify, "plain", TIER_PLAIN, plan)
 VARIANT(attn_decode, "plain", TIER_PLAIN, plan)

@@ -1,13 +1,13 @@
-// attn_decode: one query per sequence over paged keys and values.
+// attn_decode and attn_verify: one row per sequence, or a few, over paged keys and values.
 //
-//   q, y              [seqs, heads, dim]
+//   q, y              [rows, heads, dim]
 //   k_cache, v_cache  [pages, page_size, kv_heads, dim]
 //
 // Mapping:   a job takes one slice of a sequence's context and all its heads,
 //            so that it reads whole slots, while it prefetches the next tile
 //            of them. A team of up to four query heads shares each load, and
-//            their scores take turns along the lanes. A second phase merges
-//            the slices.
+//            their scores take turns along the lanes. A sequence's rows take
+//            each tile in turn. A second phase merges the slices.
 // Bound:     memory.
 // Numerics:  float32, merged in a fixed order. A unit with dots of bfloat16
 //            rounds the weights to that, but never the queries. The slices depend on
@@ -36,8 +36,14 @@ typedef struct {
 
 INLINE int64_t partial_floats(const AttnArgs *a) { return sizeof(Partial) / sizeof(float) + a->q.shape[2]; }
 
-INLINE Partial *partial_of(const AttnArgs *a, const Job *job, int64_t slice, int64_t first_head) {
-  return (Partial *)(job->shared + (slice * a->q.shape[1] + first_head) * partial_floats(a));
+// The rows of each sequence.
+INLINE int64_t drafts_of(const AttnArgs *a) {
+  return (uint32_t)a->q.shape[0] / (uint32_t)a->lengths.shape[0];
+}
+
+// A sequence's queries are numbered by row, and then by head.
+INLINE Partial *partial_of(const AttnArgs *a, const Job *job, int64_t slice, int64_t first_query) {
+  return (Partial *)(job->shared + (slice * drafts_of(a) * a->q.shape[1] + first_query) * partial_floats(a));
 }
 
 INLINE int team_from(const AttnArgs *a, int64_t head) {
@@ -90,8 +96,8 @@ INLINE void load_span(int type, vec halves[2], const char *span) {
 }
 
 // Copies a head's query, in the order that load_span gives.
-static void load_query(const AttnArgs *a, float *to, int64_t seq, int64_t head) {
-  for (int64_t d = 0, at = head_at(&a->q, seq, head); d < a->q.shape[2]; d += SPAN) {
+static void load_query(const AttnArgs *a, float *to, int64_t row, int64_t head) {
+  for (int64_t d = 0, at = head_at(&a->q, row, head); d < a->q.shape[2]; d += SPAN) {
     vec low = load_as(a->q.type, a->q.data, at + d), high = load_as(a->q.type, a->q.data, at + d + LANES);
     low *= span_unit(a->k_cache.type), high *= span_unit(a->k_cache.type);
     store(to + d, a->k_cache.type == BF16 ? SHUFFLE(low, high, EVEN) : low);
@@ -121,12 +127,21 @@ INLINE vec max_across(vec v, int apart) {
   return v;
 }
 
-// Turns the scores of the first n keys into weights, and returns what the sums so far must be scaled by.
-INLINE vec weigh(int team, vec *scores, Partial *p, float scale, int64_t n) {
+// The keys of a tile that a row sees.
+typedef struct {
+  int64_t from, to;
+} Seen;
+
+// Turns the scores of those keys into weights, and returns what the sums so far must be scaled by.
+INLINE vec weigh(int team, vec *scores, Partial *p, float scale, Seen seen) {
   const int vectors = SLICE_TILE * places(team) / LANES;
   vec top = p->top, total = {0};
-  for (int v = 0; n < SLICE_TILE && v < vectors; v++)
-    scores[v] = choose(lane_numbers() < (float)(n * places(team) - v * LANES), scores[v], splat(-INFINITY));
+  for (int v = 0; seen.to - seen.from < SLICE_TILE && v < vectors; v++) {
+    const vec place = lane_numbers() + (float)(v * LANES);
+    const ivec counts =
+        (place >= (float)(seen.from * places(team))) & (place < (float)(seen.to * places(team)));
+    scores[v] = choose(counts, scores[v], splat(-INFINITY));
+  }
   for (int v = 0; v < vectors; v++) top = larger(top, scores[v]);
   top = max_across(top, places(team));
   for (int v = 0; v < vectors; v++)
@@ -169,32 +184,32 @@ INLINE void mix_values(int type, int team, int spans, Partial *p, vec fade, cons
 }
 
 INLINE void attend_as(int type, int team, Partial *p, const float *q, Tile keys, Tile values, float scale,
-                      int64_t n) {
+                      Seen seen) {
   const int spans = 5 * team + 4 <= REGISTERS ? 2 : 1;
   vec scores[SLICE_TILE * TEAM / LANES];
   for (int v = 0; v < SLICE_TILE * places(team) / LANES; v++)
     scores[v] = score_keys(type, team, q, keys, v * LANES / places(team));
-  vec fade = weigh(team, scores, p, scale, n);
+  vec fade = weigh(team, scores, p, scale, seen);
   int64_t d = 0;
   for (; spans == 2 && d + 2 * SPAN <= values.dim; d += 2 * SPAN)
     mix_values(type, team, 2, p, fade, (float *)scores, values, d);
   for (; d < values.dim; d += SPAN) mix_values(type, team, 1, p, fade, (float *)scores, values, d);
 }
 
-// Takes a team's queries over the first n keys of a tile. Each type and size gets code of its own.
+// Takes a team's queries over a tile. Each type and size gets code of its own.
 static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile keys, Tile values,
-                        float scale, int64_t n) {
+                        float scale, Seen seen) {
   UNROLL for (int t = F32; t <= E5M2; t++) {
     if ((t > BF16 && !is_float8(t)) || !wanted(t)) continue;
     UNROLL for (int size = 1; size <= TEAM; size++) {
-      if (type == t && team == size && !dot_misfit(t)) attend_as(t, size, p, q, keys, values, scale, n);
+      if (type == t && team == size && !dot_misfit(t)) attend_as(t, size, p, q, keys, values, scale, seen);
     }
   }
 }
 
 // Each thread gets a slice or more, and about as many as the others.
 INLINE int64_t slices_per_sequence(const AttnArgs *a, int threads) {
-  int64_t seqs = a->q.shape[0];
+  int64_t seqs = a->lengths.shape[0];
   return threads % seqs == 0 ? threads / seqs : ceil_div(4 * threads, seqs);
 }
 
@@ -205,7 +220,7 @@ typedef struct {
 
 INLINE Slice slice_at(const AttnArgs *a, int threads, int64_t index) {
   int64_t slices = slices_per_sequence(a, threads), seq = index / slices, i = index % slices;
-  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - 1);
+  int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - drafts_of(a));
   int64_t tiles = ceil_div(length - start, SLICE_TILE), used = min(slices, ceil_div(tiles, 2));
   return (Slice){seq, start + tiles * i / used * SLICE_TILE,
                  min(length, start + tiles * (i + 1) / used * SLICE_TILE), used};
@@ -231,13 +246,17 @@ static void attend_slice(const Job *job) {
   const Slice s = slice_at(a, job->threads, job->index);
   int64_t heads = a->q.shape[1], dim = a->q.shape[2], group = heads / a->k_cache.shape[2],
           type = a->k_cache.type;
+  const int64_t drafts = drafts_of(a), queries = drafts * heads, past = get_int(&a->lengths, s.seq) - drafts;
   if (s.from >= s.to) return;
   for (int turn = 0; turn < SLICE_TILE; turn++) warm_slice(job, turn);
-  memset(partial_of(a, job, job->index, 0), 0, heads * partial_floats(a) * sizeof(float));
-  for (int64_t h = 0; h < heads; h += team_from(a, h))
+  float *partials = (float *)partial_of(a, job, job->index, 0);
+  memset(partials, 0, queries * partial_floats(a) * sizeof(float));
+  for (int64_t h = 0; h < queries; h += team_from(a, h))
     partial_of(a, job, job->index, h)->top = splat(-FLT_MAX);
-  for (int64_t h = 0; h < heads; h++) load_query(a, job->local + h * dim, s.seq, h);
-  const char **next = (const char **)(job->local + heads * dim);
+  for (int64_t row = 0; row < drafts; row++)
+    for (int64_t h = 0; h < heads; h++)
+      load_query(a, job->local + (row * heads + h) * dim, s.seq * drafts + row, h);
+  const char **next = (const char **)(job->local + queries * dim);
   int64_t at[2 * SLICE_TILE];  // of this tile's slots, then of the next one's
   heads_of(at + SLICE_TILE, a, s.seq, 0, s.from, SLICE_TILE, s.to - 1);
   for (int64_t key = s.from; key < s.to; key += SLICE_TILE) {
@@ -246,21 +265,25 @@ static void attend_slice(const Job *job) {
     list_heads(next, a, at + SLICE_TILE);
     Tile keys = {a->k_cache.data, at, next, dim}, values = {a->v_cache.data, at, next + SLICE_TILE, dim};
     for (int64_t first = 0; first < heads; first += group) {
-      for (int64_t h = first; h < first + group; h += TEAM)
-        attend_tile(type, min(TEAM, first + group - h), partial_of(a, job, job->index, h),
-                    job->local + h * dim, keys, values, score_unit(a), s.to - key);
+      for (int64_t row = 0, h = first; row < drafts; row++, h += heads) {
+        const Seen seen = {max(window_start(a, past + row) - key, 0), min(past + row + 1 - key, SLICE_TILE)};
+        for (int64_t i = 0; i < group && seen.from < seen.to; i += TEAM)
+          attend_tile(type, min(TEAM, group - i), (Partial *)(partials + (h + i) * partial_floats(a)),
+                      job->local + (h + i) * dim, keys, values, score_unit(a), seen);
+      }
       keys.head += dim * size_of(type), values.head += dim * size_of(type);
       keys.next += 2 * SLICE_TILE, values.next += 2 * SLICE_TILE;
     }
   }
 }
 
-static void merge_team(const Job *job, int64_t seq, int64_t first_head, int team) {
+static void merge_team(const Job *job, int64_t row, int64_t first_head, int team) {
   const AttnArgs *a = job->args;
+  const int64_t seq = row / drafts_of(a), first_query = row % drafts_of(a) * a->q.shape[1] + first_head;
   int64_t slices = slices_per_sequence(a, job->threads), vectors = a->q.shape[2] / LANES;
-  Partial *all = partial_of(a, job, seq * slices, first_head);
+  Partial *all = partial_of(a, job, seq * slices, first_query);
   for (int64_t s = 1, used = slice_at(a, job->threads, seq * slices).used; s < used; s++) {
-    const Partial *p = partial_of(a, job, seq * slices + s, first_head);
+    const Partial *p = partial_of(a, job, seq * slices + s, first_query);
     vec top = larger(all->top, p->top);
     vec old = exp2_of((all->top - top) * score_unit(a), EXACT),
         new = exp2_of((p->top - top) * score_unit(a), EXACT);
@@ -278,7 +301,7 @@ static void merge_team(const Job *job, int64_t seq, int64_t first_head, int team
       vec span[2] = {all->sum[h * vectors + v] / total, all->sum[h * vectors + v + 1] / total};
       if (a->k_cache.type == BF16) interleave(span);
       for (int i = 0; i < 2; i++)
-        store_as(a->y.type, a->y.data, head_at(&a->y, seq, first_head + h) + (v + i) * LANES, span[i]);
+        store_as(a->y.type, a->y.data, head_at(&a->y, row, first_head + h) + (v + i) * LANES, span[i]);
     }
   }
 }
@@ -293,7 +316,7 @@ static void merge_slices(const Job *job) {
 
 static Plan plan_decode(const void *args, int threads) {
   const AttnArgs *a = args;
-  int64_t seqs = a->q.shape[0], heads = a->q.shape[1], dim = a->q.shape[2];
+  int64_t seqs = a->lengths.shape[0], queries = drafts_of(a) * a->q.shape[1], dim = a->q.shape[2];
   if (dot_misfit(a->k_cache.type)) return (Plan){.misfit = dot_misfit(a->k_cache.type)};
   if (dim % SPAN) return (Plan){.misfit = "needs a head size that is an even number of vectors"};
   if (a->k_cache.type != a->v_cache.type || a->k_cache.stride[2] != dim)
@@ -302,11 +325,12 @@ static Plan plan_decode(const void *args, int threads) {
   int64_t slices = seqs * slices_per_sequence(a, threads);
   int64_t parts = slices > 4 * seqs ? a->k_cache.shape[2] : 1;  // many slices are merged a KV head to a job
   return (Plan){
-      .phases = {{attend_slice, slices, warm_slice}, {merge_slices, seqs * parts}},
-      .shared_floats = slices * heads * partial_floats(a),
-      .local_floats = heads * dim + list_floats(a),
+      .phases = {{attend_slice, slices, warm_slice}, {merge_slices, a->q.shape[0] * parts}},
+      .shared_floats = slices * queries * partial_floats(a),
+      .local_floats = queries * dim + list_floats(a),
       .rounds = BF16_DOTS ? BF16 : 0,
   };
 }
 
 VARIANT(attn_decode, ISA, TIER, plan_decode)
+VARIANT(attn_verify, ISA, TIER, plan_decode)

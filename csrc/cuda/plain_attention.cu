@@ -1,7 +1,7 @@
 // plain: attention with a warp for each head of each row, and a running softmax over 32 keys at a time.
 //
 //: name    plain
-//: ops     attn_prefill attn_decode
+//: ops     attn_prefill attn_decode attn_verify
 //: takes   sinks
 //: launch  plain_attention  grid(rows, heads)  block(32)  shared(4 * (32 + dim) + 8 * 32)
 #include "pages.cuh"

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -28,6 +29,27 @@ var (
 	llama32 = map[string]any{"rope_scaling": llama3Scaling(32), "tie_word_embeddings": true}
 )
 
+// object returns some keys of a config, which are given as JSON.
+func object(members ...string) map[string]any {
+	all := map[string]any{}
+	for _, text := range members {
+		if err := json.Unmarshal([]byte("{"+text+"}"), &all); err != nil {
+			panic(err)
+		}
+	}
+	return all
+}
+
+const (
+	blockFP8   = `"quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}`
+	deepSeekV3 = blockFP8 + `, "rms_norm_eps": 1e-6, "rope_scaling": {"type": "yarn", "factor": 40, "original_max_position_embeddings": 4096, "mscale": 1, "mscale_all_dim": 1}`
+	gptOSS     = `"sliding_window": 128, "quantization_config": {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router", "lm_head"]}`
+)
+
+var deepSeekV4Flash = object(blockFP8, `"rms_norm_eps": 1e-6, "expert_dtype": "fp4", "compress_ratios": [0, 0`+strings.Repeat(", 4, 128", 20)+`, 4],
+	"rope_scaling": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 65536}`)
+
+// What a shape leaves out has transformers' default for its architecture.
 var shapes = []shape{
 	{"meta-llama/Llama-2-7b-hf meta-llama/Llama-2-7b-chat-hf",
 		"llama", 32, 4096, 11008, 32, 32, 32000, 4096, 1e4, map[string]any{"torch_dtype": "float16"}},
@@ -51,6 +73,15 @@ var shapes = []shape{
 	{"Qwen/Qwen3-8B", "qwen3", 36, 4096, 12288, 32, 8, 151936, 40960, 1e6, nil},
 	{"Qwen/Qwen3-32B", "qwen3", 64, 5120, 25600, 64, 8, 151936, 40960, 1e6, nil},
 	{"Qwen/Qwen3-30B-A3B", "qwen3_moe", 48, 2048, 6144, 32, 4, 151936, 40960, 1e6, map[string]any{"head_dim": 128.0, "norm_topk_prob": true}},
+	{"Qwen/Qwen3-Next-80B-A3B-Instruct", "qwen3_next", 48, 2048, 5120, 16, 2, 151936, 262144, 1e7, nil},
+	{"Qwen/Qwen3.5-27B", "qwen3_5", 64, 5120, 17408, 24, 4, 248320, 262144, 1e7, object(`"linear_num_value_heads": 48`)},
+	{"Qwen/Qwen3.5-35B-A3B", "qwen3_5_moe", 40, 2048, 8192, 16, 2, 248320, 262144, 1e7, nil},
+	{"deepseek-ai/DeepSeek-V3 deepseek-ai/DeepSeek-R1", "deepseek_v3", 61, 7168, 18432, 128, 128, 129280, 163840, 1e4, object(deepSeekV3)},
+	{"deepseek-ai/DeepSeek-V3.2", "deepseek_v32", 61, 7168, 18432, 128, 128, 129280, 163840, 1e4, object(deepSeekV3)},
+	{"deepseek-ai/DeepSeek-V4-Flash", "deepseek_v4", 43, 4096, 2048, 64, 1, 129280, 1048576, 1e4, deepSeekV4Flash},
+	{"zai-org/GLM-5.2", "glm_moe_dsa", 78, 6144, 12288, 64, 64, 154880, 1048576, 8e6, object(`"index_topk_freq": 4, "index_skip_topk_offset": 3`)},
+	{"openai/gpt-oss-20b", "gpt_oss", 24, 2880, 2880, 64, 8, 201088, 131072, 1.5e5, object(gptOSS, `"num_local_experts": 32`)},
+	{"openai/gpt-oss-120b", "gpt_oss", 36, 2880, 2880, 64, 8, 201088, 131072, 1.5e5, object(gptOSS, `"num_local_experts": 128`)},
 	{"google/gemma-3-1b-it", "gemma3_text", 26, 1152, 6912, 4, 1, 262144, 32768, 1e6, map[string]any{"sliding_window": 512.0, "rms_norm_eps": 1e-6}},
 	{"openai-community/gpt2 gpt2", "gpt2", 12, 768, 3072, 12, 12, 50257, 1024, 0, map[string]any{"torch_dtype": "float32"}},
 }

@@ -12,7 +12,7 @@ func init() {
 func readGPTOSS(s settings.Object, c *Config) {
 	c.readSizes(s, Config{Vocab: 201088, Dim: 2880, FFNDim: 2880, Heads: 64, HeadDim: 64, Context: 131072, AllLayers: 36})
 	c.readKVHeads(s, 8)
-	c.NormEps = s.Number("rms_norm_eps", 1e-5)
+	c.NormEps, c.Overflows = s.Number("rms_norm_eps", 1e-5), true
 	c.QKVBias, c.OutBias, c.MLPBias = s.Flag("attention_bias", true), s.Flag("attention_bias", true), true
 	require(s, "hidden_act", "silu")
 	if !s.Has("rope_scaling") {

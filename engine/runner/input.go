@@ -26,9 +26,10 @@ func (r *Runner) newInput(b *kernels.Builder, s shape) (in input) {
 	tableEntries := min(s.seqs*pool.PagesFor(r.o.Context), max(pool.Pages(), s.entries)+s.seqs)
 	ints := func(n int) kernels.Tensor { return b.TempOf(kernels.I32, n) }
 	floats := func(n int) kernels.Tensor { return b.TempOf(kernels.F32, n) }
-	in.Sampling = kernels.Sampling{Temperature: floats(s.seqs), TopK: ints(s.seqs), TopP: floats(s.seqs), MinP: floats(s.seqs), Draw: floats(s.seqs)}
+	n := s.sampled()
+	in.Sampling = kernels.Sampling{Temperature: floats(n), TopK: ints(n), TopP: floats(n), MinP: floats(n), Draw: floats(n)}
 	in.Step = kernels.Step{
-		Decode: s.decode, Decoding: s.decoding, Tokens: ints(s.rows), Positions: ints(s.rows), Slots: ints(s.rows), LogitRows: ints(s.logits),
+		Decode: s.decode, Verify: s.verify, Decoding: s.decoding, Tokens: ints(s.rows), Positions: ints(s.rows), Slots: ints(s.rows), LogitRows: ints(s.logits),
 		RowStarts: ints(s.seqs + 1), Lengths: ints(s.seqs), PageStarts: ints(s.seqs), PageSize: pool.PageSize(), Longest: max(s.longest, 1),
 	}
 	in.DecodeWindows, in.PrefillWindows = w.byLayer()
@@ -99,7 +100,16 @@ func (r *Runner) pack(p *program, work []scheduler.Work) []byte {
 		if in.StateSlots.Present() {
 			in.set(&in.StateSlots, i, int(w.Seq.Slot))
 		}
-		for _, position := range extra(w) {
+		var wanted []int
+		if p.verify {
+			for draft := range w.N - 1 {
+				in.set(&in.LogitRows, p.draftRow(i, draft), row+draft)
+				r.setSampling(in, p.draftRow(i, draft), w, w.Start+draft+1)
+			}
+		} else {
+			wanted = extra(w)
+		}
+		for _, position := range wanted {
 			in.set(&in.LogitRows, p.seqs+extras, row+position-w.Start)
 			if p.scoring {
 				in.set(&in.targets, extras, int(w.Seq.Tokens[position+1])) // a probe's too, though nobody reads its score
@@ -116,18 +126,23 @@ func (r *Runner) pack(p *program, work []scheduler.Work) []byte {
 			in.set(&in.Pages, entry, int(page))
 			entry++
 		}
-		s := RequestOf(w).Sampling
-		in.setFloat(&in.Temperature, i, s.Temperature)
-		in.set(&in.TopK, i, min(s.TopK, r.o.Config.Vocab))
-		in.setFloat(&in.TopP, i, s.topP())
-		in.setFloat(&in.MinP, i, s.MinP)
-		in.setFloat(&in.Draw, i, draw(s.Seed, end))
+		r.setSampling(in, i, w, end)
 	}
 	r.packSinks(in, work)
 	if in.setRowStart(p.seqs, row); p.penalties > 0 {
 		in.setPenalties(work, p.seqs)
 	}
 	return in.contents[:in.offset(&in.Pages, entry)]
+}
+
+// setSampling says how a row of logits gives w's token at a position.
+func (r *Runner) setSampling(in packer, row int, w scheduler.Work, position int) {
+	s := RequestOf(w).Sampling
+	in.setFloat(&in.Temperature, row, s.Temperature)
+	in.set(&in.TopK, row, min(s.TopK, r.o.Config.Vocab))
+	in.setFloat(&in.TopP, row, s.topP())
+	in.setFloat(&in.MinP, row, s.MinP)
+	in.setFloat(&in.Draw, row, draw(s.Seed, position))
 }
 
 func (p packer) setRowStart(seq, row int) {

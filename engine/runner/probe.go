@@ -46,7 +46,10 @@ func (r *Runner) fillProbes(p *program, work []scheduler.Work) (err error) {
 			probed += len(extra(w))
 			continue
 		}
-		for range probe.before(w) {
+		for _, position := range probe.before(w) {
+			if p.verify {
+				probed = p.draftRow(i, position-w.Start)
+			}
 			probe.Logits = append(probe.Logits, read(p.part.logits, probed, 1))
 			probed++
 		}

@@ -37,7 +37,7 @@ func (r *Runner) sketch(rank *rank, s shape) (p *part, err error) {
 	p = &part{input: r.newInput(b, s)}
 	r.o.Windows.copySinks(b, rank.state, p.input.sinks)
 	p.logits = rank.model.Forward(b, p.input.Step, rank.state)
-	sampled, logits := rank.output.Slice(0, 0, s.seqs), p.logits.Slice(0, 0, s.seqs)
+	sampled, logits := rank.output.Slice(0, 0, s.sampled()), p.logits.Slice(0, 0, s.sampled())
 	if s.penalties > 0 {
 		penalized := b.TempOf(kernels.F32, s.seqs, r.o.Config.Vocab)
 		b.Penalize(penalized, logits, p.input.penalties)

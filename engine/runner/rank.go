@@ -22,7 +22,7 @@ type rank struct {
 func (r *Runner) outlineRank(dev kernels.Device, m *model.Outline) *rank {
 	o := r.o
 	mostSeqs := slices.Max(append([]int{min(o.Limits.Seqs, o.Pool.Pages())}, o.DecodeBatches...))
-	outline := &rank{dev: dev, shard: m.Shard, model: m, temps: new(kernels.Tensor), output: kernels.NewTensor(0, kernels.I32, mostSeqs)}
+	outline := &rank{dev: dev, shard: m.Shard, model: m, temps: new(kernels.Tensor), output: kernels.NewTensor(0, kernels.I32, mostSeqs*max(o.Limits.Drafts, 1))}
 	for _, buffers := range m.State() {
 		var layer []kernels.Tensor
 		for _, b := range buffers { // page 0 and slot 0 are the padding's

@@ -17,7 +17,7 @@ func (r *Runner) Record(batch []kernels.Extent) ([]kernels.Op, error) {
 // RecordServed is like [Runner.Record], for requests that also ask for penalties and log-probabilities.
 func (r *Runner) RecordServed(batch []kernels.Extent) ([]kernels.Op, error) {
 	s := r.shapeOfBatch(batch)
-	s.penalties, s.scoring, s.top = roomFor(1), true, min(usualTop, r.o.Config.Vocab)
+	s.verify, s.penalties, s.scoring, s.top = false, roomFor(1), true, min(usualTop, r.o.Config.Vocab)
 	return r.recordShape(s)
 }
 
@@ -39,7 +39,7 @@ func (r *Runner) shapeOfBatch(batch []kernels.Extent) shape {
 
 func (r *Runner) recordShape(s shape) ([]kernels.Op, error) {
 	rank := *r.ranks[0]
-	rank.output = kernels.NewTensor(0, kernels.I32, s.seqs)
+	rank.output = kernels.NewTensor(0, kernels.I32, s.sampled())
 	p, err := r.sketch(&rank, s)
 	return slices.Clip(p.recorded), err
 }

@@ -10,13 +10,14 @@ import (
 // A shape is all that a program fixes.
 type shape struct {
 	rows, seqs int
-	logits     int // one row for each sequence, then those that probes and scores ask for
+	logits     int // one row for each sequence, then those of drafts, or those that probes and scores ask for
 	decoding   int // the leading sequences of one row, in a step that has others too
 	entries    int // room for page tables, if shared pages make them longer than the pool
 	penalties  int // room for them
 	top        int // alternatives to each score
 	longest    int // if the model has an indexer: at least the length of every sequence
 	decode     bool
+	verify     bool // it takes the same number of drafts of each sequence, and samples after each
 	graph      bool // the decode step is in one of the buckets
 	hidden     bool // each layer's output is kept
 	scoring    bool
@@ -45,7 +46,10 @@ func (r *Runner) shapeOf(work []scheduler.Work) shape {
 	if s.decoding == s.seqs {
 		s.decode, s.decoding = s.logits == s.seqs, 0
 	}
-	if s.longest = r.longest(work, s.decode); s.decode {
+	if s.verify = s.penalties == 0 && !s.scoring && r.verifies(work); s.verify {
+		s.logits, s.graph = s.rows, r.pad(s).graph
+	}
+	if s.longest = r.longest(work, s.decode || s.verify); s.decode {
 		s = r.pad(s)
 	}
 	if s.penalties > 0 {
@@ -56,6 +60,25 @@ func (r *Runner) shapeOf(work []scheduler.Work) shape {
 	}
 	return s
 }
+
+// MaxDraftTokens is the most that a step takes of each sequence's.
+const MaxDraftTokens = 64
+
+func (r *Runner) verifies(work []scheduler.Work) bool {
+	n := r.o.Limits.Drafts
+	return n > 1 && !slices.ContainsFunc(work, func(w scheduler.Work) bool { return w.N != n || w.Start < max(w.Seq.PromptLen, 1) })
+}
+
+// sampled returns the number of leading rows of logits that a token is drawn from.
+func (s shape) sampled() int {
+	if s.verify {
+		return s.rows
+	}
+	return s.seqs
+}
+
+// draftRow returns which row of logits follows a sequence's draft that is not its last.
+func (s shape) draftRow(seq, draft int) int { return s.seqs + seq*(s.rows/s.seqs-1) + draft }
 
 // longest rounds up to a power of two. In decode it counts the tokens yet to come, so that a batch stays in one program.
 func (r *Runner) longest(work []scheduler.Work, decode bool) int {

@@ -227,7 +227,7 @@ func (l *caseList) attentionOps() {
 	add := func(op string, s shape, batch ...kernels.Extent) {
 		l.add(op, s, func(f *Fixture) {
 			kv, in := f.ShuffledPages(batch, s.page, s.kvHeads, s.dim)
-			in.Decode = strings.HasPrefix(op, "attn_decode")
+			in.Decode, in.Verify = strings.HasPrefix(op, "attn_decode"), strings.HasPrefix(op, "attn_verify")
 			rows := in.Slots.Len()
 			a := kernels.Attention{Scale: 2 / math.Sqrt(float64(s.dim)), Window: s.window}
 			if strings.HasSuffix(op, "/sinks") {
@@ -258,6 +258,20 @@ func (l *caseList) attentionOps() {
 	decode(shape{20, 1, 64, 16, 0}, 700, 64)
 	decode(shape{2, 1, 64, 64, 300}, 700, 129)
 	decode(shape{4, 2, 10, 3, 0}, 33, 2)
+
+	verify := func(op string, s shape, drafts int, pasts ...int) {
+		var batch []extent
+		for _, n := range pasts {
+			batch = append(batch, extent{Past: n, New: drafts})
+		}
+		add(op, s, batch...)
+	}
+	verify("attn_verify", shape{8, 2, 128, 16, 0}, 4, 1, 126, 300, 13) // the drafts cross the edges of tiles and slices
+	verify("attn_verify", shape{7, 1, 64, 1, 100}, 3, 98, 5, 400)
+	verify("attn_verify", shape{8, 1, 128, 32, 3}, 8, 2, 61)
+	verify("attn_verify", shape{3, 1, 256, 7, 128}, 6, 253)
+	verify("attn_verify", shape{4, 2, 10, 3, 0}, 2, 33, 2)
+	verify("attn_verify/sinks", shape{6, 2, 64, 16, 0}, 5, 3, 254)
 
 	add("attn_prefill", shape{1, 1, 64, 16, 0}, extent{New: 1})
 	add("attn_prefill", shape{9, 3, 64, 16, 0}, extent{New: 15}, extent{New: 16}, extent{New: 65})

@@ -28,7 +28,9 @@ func (g *gate) refuse(holds bool, obstacle string) {
 // These settings say what work was timed, and on what. Any other may be the change that is being tested.
 var (
 	modelKeys = []string{"model", "model_overrides", "server.model_path"}
-	workKeys  = []string{"device", "device_name", "gpu.name", "synthetic_kv", "profiler_attached", "input_tokens", "expert_routing", "requests"}
+	workKeys  = []string{"device", "device_name", "gpu.name", "synthetic_kv", "profiler_attached", "input_tokens", "expert_routing", "requests", "one_rank"}
+	// A row lacks these where the whole model took a token at a time.
+	partKeys = []string{"kept_layers", "speculative_num_draft_tokens"}
 )
 
 // takeIn adds what keeps two runs from being compared.
@@ -41,10 +43,10 @@ func (g *gate) takeIn(m match, pairs []pair) {
 		if p.before.Setting("model_digest") != "" && p.after.Setting("model_digest") != "" { // one model may lie in two folders
 			keys = append(slices.Clone(workKeys), "model_digest")
 		}
-		for _, key := range keys {
+		for _, key := range slices.Concat(keys, partKeys) {
 			before, after := p.before.Setting(key), p.after.Setting(key)
 			// Other tools' rows lack most keys, but a switch is absent when it is off.
-			known := before != "" && after != "" || before == "true" || after == "true" ||
+			known := before != "" && after != "" || before == "true" || after == "true" || slices.Contains(partKeys, key) ||
 				key == "model_overrides" && p.before.Setting("model") != "" && p.after.Setting("model") != ""
 			g.refuse(known && before != after, "the runs differ in "+code(key))
 		}
