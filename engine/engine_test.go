@@ -2,7 +2,9 @@ package engine_test
 
 import (
 	"errors"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -130,6 +132,8 @@ func TestBuiltInShapesHaveTheirParameters(t *testing.T) {
 		"Qwen3-0.6B": 596049920, "Qwen3-8B": 8190735360, "Qwen3-32B": 32762123264, "gpt2": 124439808,
 		"gemma-3-1b-it": 999885952,
 		"Mixtral-8x7B":  46702792704, "Qwen3-30B-A3B": 30532122624,
+		"Qwen3-Next-80B": 79674391296, "Qwen3.5-27B": 26895998464, "Qwen3.5-35B-A3B": 34660610688, "gpt-oss-20b": 20914757184, "gpt-oss-120b": 116829156672,
+		"DeepSeek-V3": 671026404352, "DeepSeek-R1": 671026404352, "DeepSeek-V3.2": 671877929216, "DeepSeek-V4-Flash": 284332230231, "GLM-5.2": 743377000704,
 	}
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
@@ -139,9 +143,9 @@ func TestBuiltInShapesHaveTheirParameters(t *testing.T) {
 		b, err := engine.Plan(ckpt.Config, kernels.Info{}, engine.Options{})
 		must(t, err)
 		var want int64
-		for name, count := range counts {
+		for _, name := range slices.Sorted(maps.Keys(counts)) { // so a longer name comes later
 			if strings.Contains(id, name) {
-				want = count
+				want = counts[name]
 			}
 		}
 		if b.Parameters != want {

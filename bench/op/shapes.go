@@ -82,7 +82,7 @@ func axesOf(d *kernels.Def) (names []string) {
 			names = append(names, o.Name)
 		}
 	}
-	if d.Has(kernels.RoleLengths) {
+	if d.Has(kernels.RoleRowStarts) || d.Has(kernels.RolePicks) {
 		names = append(names, "ctx")
 	}
 	if slices.Contains(names, "stacked") {
@@ -147,7 +147,21 @@ func complete(d *kernels.Def, n map[string]int) (batch []kernels.Extent) {
 	derive("rows", n["seqs"])
 	derive("seqs", 1)
 	derive("bounds", cmp.Or(n["seqs"], n["rows"])+1)
-	derive("page_size", 16)
+	derive("every", 1)
+	derive("page_tokens", cmp.Or(n["page_size"], 16)*n["every"])
+	derive("page_size", (cmp.Or(n["page_tokens"], 16)-1)/max(n["every"], 1)+1)
+	if slices.Contains(has, "latent") {
+		derive("kv_heads", 1)
+	}
+	derive("latent", n["dim"]-n["rope_dim"])
+	derive("v_dim", cmp.Or(n["k_dim"], n["latent"]))
+	derive("k_heads", n["heads"])
+	derive("slots", n["seqs"]+1)
+	derive("kept", n["width"]-1)
+	derive("gates", n["n"])
+	derive("all_n", n["heads"]*n["n"])
+	derive("parts", 3)
+	derive("mixes", n["streams"]*(2+n["streams"]))
 	derive("kv_heads", n["heads"])
 	derive("inputs", 1)
 	derive("pairs", n["dim"]/2)
@@ -158,6 +172,10 @@ func complete(d *kernels.Def, n map[string]int) (batch []kernels.Extent) {
 	} else {
 		derive("heads", 1)
 	}
+	if slices.Contains(has, "span") {
+		derive("width", n["dim"])
+		derive("span", n["every"]*n["width"]/max(n["dim"], 1))
+	}
 	derive("n", 2*n["width"])
 	derive("width", n["n"]/2)
 	derive("norm_n", n["n"])
@@ -167,8 +185,11 @@ func complete(d *kernels.Def, n map[string]int) (batch []kernels.Extent) {
 	seqs, pages := max(min(n["seqs"], n["rows"], 1<<20), 1), 0
 	for i := range seqs {
 		e := kernels.Extent{Past: n["ctx"], New: (n["rows"] + i) / seqs}
-		batch, pages = append(batch, e), pages+(e.Past+e.New)/max(n["page_size"], 1)+1
+		batch, pages = append(batch, e), pages+(e.Past+e.New)/cmp.Or(n["page_tokens"], n["page_size"], 1)+1
 	}
+	derive("keys", (n["ctx"]+batch[seqs-1].New)/max(n["every"], 1)+1)
+	derive("extra_page_size", n["page_size"])
+	derive("extra_pages", pages)
 	if derive("pages", pages); d.Has(kernels.RolePageTable) {
 		derive("entries", pages)
 	}
@@ -176,7 +197,7 @@ func complete(d *kernels.Def, n map[string]int) (batch []kernels.Extent) {
 }
 
 func (w *Workbench) record(d *kernels.Def, sizes map[string]int, others map[string]float64, t Types) (*subject, error) {
-	if d.Has(kernels.RoleLengths) && sizes["rows"] > 0 && sizes["rows"] < sizes["seqs"] {
+	if d.Has(kernels.RoleRowStarts) && sizes["rows"] > 0 && sizes["rows"] < sizes["seqs"] {
 		return nil, fmt.Errorf("%d sequences need as many rows", sizes["seqs"])
 	}
 	batch, activation := complete(d, sizes), w.Device.Activation(t.Weights)
@@ -202,6 +223,10 @@ func (w *Workbench) record(d *kernels.Def, sizes map[string]int, others map[stri
 			tensors = append(tensors, kernels.NewTensor(0, t.Matrices, shape...))
 		case o.Role == kernels.RoleResidual && slices.Equal(o.Dims, d.Out[0].Dims): // as in a model
 			tensors = append(tensors, tensors[0])
+		case o.Role == kernels.RoleState, o.Role == kernels.RoleKeyScales:
+			tensors = append(tensors, b.TempOf(kernels.F32, shape...))
+		case o.Role == kernels.RoleRopeKeys:
+			tensors = append(tensors, b.TempOf(t.Weights, shape...))
 		case o.Role.Cache():
 			tensors = append(tensors, b.TempOf(t.KV, shape...))
 		case o.IsActivation():
@@ -213,7 +238,10 @@ func (w *Workbench) record(d *kernels.Def, sizes map[string]int, others map[stri
 	if missing != nil {
 		return nil, option.Errorf("{Shape} must also give %s", strings.Replace(strings.Join(missing, ", "), "stacked", "experts", 1))
 	}
-	usual := map[string]float64{"eps": 1e-6, "head_eps": 1e-6, "factor": 2, "scale": 1}
+	usual := map[string]float64{
+		"eps": 1e-6, "head_eps": 1e-6, "factor": 2, "scale": 1, "limit": 7, "alpha": 1, "iterations": 20, "extra_every": 1,
+		"every": float64(sizes["every"]), "page_tokens": float64(sizes["page_tokens"]),
+	}
 	if d.Has(kernels.RoleQueries) {
 		usual["scale"] = 1 / math.Sqrt(float64(sizes["dim"]))
 	}

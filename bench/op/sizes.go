@@ -2,6 +2,7 @@ package op
 
 import (
 	"context"
+	"slices"
 
 	"tacho/bench/check"
 	"tacho/engine"
@@ -15,7 +16,10 @@ import (
 var stockModels = []string{
 	"HuggingFaceTB/SmolLM2-135M", "Qwen/Qwen3-0.6B", "google/gemma-3-1b-it", "openai-community/gpt2", "Qwen/Qwen2.5-0.5B",
 	"meta-llama/Llama-3.2-1B", "Qwen/Qwen3-30B-A3B", "meta-llama/Llama-3.1-8B",
+	"openai/gpt-oss-20b", "Qwen/Qwen3.5-35B-A3B", "deepseek-ai/DeepSeek-V3", "deepseek-ai/DeepSeek-V3.2", "deepseek-ai/DeepSeek-V4-Flash",
 }
+
+const usualDrafts = 4
 
 // sizes returns cases of many sizes for a file's variant of an op. They are of the model that was
 // added or else, for each of the types, of the first stock model in which the variant runs.
@@ -48,12 +52,16 @@ func (w *Workbench) sizes(ctx context.Context, op, variant string, types []kerne
 		} else if t.Size() == 1 {
 			o = engine.Options{DType: kernels.BF16, KVDType: t}
 		}
+		o.DraftTokens = usualDrafts
 		for _, id := range stockModels {
-			ckpt, err := checkpoint.Open(ctx, id, checkpoint.Options{Dummy: true, Overrides: `{"num_hidden_layers": 1}`})
-			if err == nil {
-				err = add(id, ckpt.Config, o)
-			}
+			ckpt, err := checkpoint.Open(ctx, id, checkpoint.Options{Dummy: true, KeepLayers: 1})
 			if err != nil {
+				return nil, nil, err
+			}
+			if ckpt.Config.Quantization = (model.Quantization{}); !hasOp(w.Device, ckpt.Config, o, op, variant) {
+				continue
+			}
+			if err := add(id, ckpt.Config, o); err != nil {
 				return nil, nil, err
 			}
 			if runs {
@@ -62,6 +70,23 @@ func (w *Workbench) sizes(ctx context.Context, op, variant string, types []kerne
 		}
 	}
 	return plan.Cases, models, nil
+}
+
+// hasOp reports whether a model can take the Options, and then has the op in some step, be it as a part of another.
+func hasOp(dev kernels.Device, c model.Config, o engine.Options, name, variant string) bool {
+	o.Preferred = []string{variant}
+	e, err := engine.OpenShapes(dev, c, o)
+	if err != nil {
+		return false
+	}
+	var within func(kernels.Op) bool
+	within = func(op kernels.Op) bool { return op.Def.Name == name || slices.ContainsFunc(op.Parts, within) }
+	return slices.ContainsFunc([]int{1, 2, usualDrafts}, func(rows int) bool {
+		batch := []kernels.Extent{{Past: 1, New: rows}}
+		plain, _ := e.Runner.Record(batch)
+		served, _ := e.Runner.RecordServed(batch)
+		return slices.ContainsFunc(slices.Concat(plain, served), within)
+	})
 }
 
 // Samples returns ops of one kind in each floating-point type: the awkward cases, and those of stock models that a variant runs.

@@ -59,11 +59,14 @@ func (c ceilings) valid() bool {
 	return isAmount(c.GBPerS) && isAmount(c.FLOPPerS) && isAmount(c.Attention)
 }
 
+// hasQueries reports whether the ceiling of attention is the op's.
+func hasQueries(op string) bool { return strings.HasPrefix(op, "attn_") || op == "index_scores" }
+
 func (c ceilings) floor(op Op) (seconds float64) {
 	if op.Collective {
 		return 0
 	}
-	if c.Attention > 0 && strings.HasPrefix(op.Name, "attn_") {
+	if c.Attention > 0 && hasQueries(op.Name) {
 		c.FLOPPerS = c.Attention
 	}
 	if c.GBPerS > 0 {

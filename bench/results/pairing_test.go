@@ -98,7 +98,7 @@ func TestEveryFusedOpHasItsParts(t *testing.T) {
 				t.Errorf("%s, a part of %s, is no simple op", part, d.Name)
 			}
 		}
-		if d.Has(kernels.RoleQueries) != strings.HasPrefix(d.Name, "attn_") {
+		if d.Has(kernels.RoleQueries) != hasQueries(d.Name) {
 			t.Errorf("%s would be set against the wrong ceiling", d.Name)
 		}
 	}

@@ -35,7 +35,7 @@ func (o outcome) ends(prefix string) outcome {
 
 func TestOpListSaysWhatFits(t *testing.T) {
 	u := newUser(t, "llama")
-	u.run(0, "op list attn_decode").prints("attn_decode: q[rows,heads,dim]", "portable     fits 10 of 11 cases: needs a head size")
+	u.run(0, "op list attn_decode").prints("attn_decode: q[rows,heads,dim]", "portable     fits 11 of 12 cases: needs a head size")
 	must(t, os.Remove(u.path("m/model.safetensors")))
 	u.run(0, "op list --model m --batch 3 --input-len 50 --chunked-prefill-size 64 --kernel attn_decode=plain --json-model-override-args", `{"head_dim": 10}`).
 		prints("chunk 1 of 3", "seqs=1 ctx=28", "decode of batch 3 at depth 50", "seqs=3 ctx=50, 2 in the step", "portable     needs a head size", "plain        runs")
@@ -44,7 +44,7 @@ func TestOpListSaysWhatFits(t *testing.T) {
 
 func TestOpCheckPassesAndFails(t *testing.T) {
 	u := newKernelWriter(t, "qwen3")
-	u.run(0, "op check norm rope --device cpu").prints("bfloat16, float16, float32", "ok on 84 cases").ends("PASS")
+	u.run(0, "op check norm rope --device cpu").prints("bfloat16, float16, float32", "ok on 168 cases").ends("PASS")
 	u.run(0, "op check --model m --variant plain portable unfused --batch 3 --input-len 19").prints("decode of batch 3", "ok, with row errors").ends("PASS")
 	u.run(1, "op check copy --variant avx2").ends("FAIL: avx2 is not run")
 

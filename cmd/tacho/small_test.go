@@ -56,6 +56,6 @@ func TestInfo(t *testing.T) {
 	u.run(0, "info --model meta-llama/Llama-3.1-70B --json --mem-fraction-static 0.001").prints(
 		`"parameters":70553706496`, `"weight_bytes":141107412992`, `"kv_bytes_per_token":327680`, `"rope_theta":500000`, `"fits":false`)
 	u.run(0, "info --model gpt2 --json").prints(`"rope_theta":null`, `"dtype":"float16"`)
-	u.write("m/config.json", `{"model_type": "deepseek_v3"}`)
-	u.refuses(1, "info --model m", "deepseek_v3")
+	u.write("m/config.json", `{"model_type": "mamba2"}`)
+	u.refuses(1, "info --model m", "mamba2")
 }

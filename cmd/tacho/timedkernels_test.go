@@ -29,7 +29,7 @@ func TestAWrongKernelGetsNoTime(t *testing.T) {
 			if (a->y.shape[0] == 20) {
 				calls += job->index == 0;
 				float *kept = last[job->index], *in = (float *)a->x.data + row_at(&a->x, job->index);
-				for (int i = 0, n = a->y.shape[1]; i < n; i++) out[i] = kept[i] = calls > 12 ? kept[i] : activate(a->activation, in[i]) * in[n + i];
+				for (int i = 0, n = a->y.shape[1]; i < n; i++) out[i] = kept[i] = calls > 12 ? kept[i] : activation_of(a->activation, in[i]) * in[n + i];
 				return;
 			}`,
 	} {

@@ -110,6 +110,10 @@ func TestFreeShapes(t *testing.T) {
 		"matmul matmul_add norm_matmul norm_matmul_act": "rows=2 n=6 k=9 bias=0,1", "norm_experts_act fused_moe": "rows=2 top=2 experts=4 width=8 k=8",
 		"norm_qkv_rope": "rows=2 heads=2 dim=8 k=9 angles=1", "own_experts": "rows=2 top=2 count=3", "route": "rows=2 experts=8 top=2",
 		"penalize sample score": "rows=2 vocab=50 entries=8",
+		"attn_verify":           "rows=6 seqs=2 heads=4 kv_heads=2 dim=16 ctx=40", "causal_conv": "rows=5 seqs=2 n=8 width=4 ctx=0,2", "compress": "rows=9 dim=8 width=8,16 every=4 ctx=3",
+		"delta_rule": "rows=5 seqs=1,5 heads=2 k_dim=16 ctx=0,3", "gated_norm head_matmul": "rows=2 heads=2 n=16 k=8", "clamped_swiglu sigmoid_mul": "rows=2 n=8",
+		"attn_latent attn_sparse latent_write": "rows=3 heads=2 dim=48 v_dim=32 top=8 ctx=20", "hyper_pre hyper_post": "rows=2 streams=4 n=8",
+		"index_scores select_keys": "rows=3 heads=2 dim=16 top=4 every=1,4 ctx=50 scores=1", "route_grouped": "rows=2 experts=8 top=2 groups=1,4 top_groups=1",
 	}
 	var all []string
 	for ops, shape := range sizes {

@@ -1,7 +1,7 @@
 // Finding and reading the vectors of a latent cache, as kernels/latent.go describes it.
 #pragma once
 
-#include "tensor.h"
+#include "scalar.h"
 
 typedef struct {
   const Tensor *cache, *scales, *rope;

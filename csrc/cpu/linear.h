@@ -2,6 +2,7 @@
 // before the product, and what follows it. tiles.h has the product.
 #pragma once
 
+#include "activation.h"
 #include "dot.h"
 
 enum { NO_ACTIVATION = -1 };

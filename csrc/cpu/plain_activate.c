@@ -1,5 +1,5 @@
 // activate/plain: y = f(x), or f(gate)·up if x is twice as wide as y.
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const ActivateArgs *a = job->args;

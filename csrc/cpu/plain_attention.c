@@ -1,7 +1,7 @@
 // attn_prefill, attn_decode and attn_verify, plain: a job for each head of each row, with a running softmax.
 //
 //: takes sinks
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const AttnArgs *a = job->args;

@@ -1,4 +1,5 @@
 // causal_conv/plain: a job takes some channels of a sequence, and each through all its rows.
+#include "scalar.h"
 #include "state.h"
 
 enum { CHANNELS = 256 };

@@ -1,5 +1,5 @@
 // clamped_swiglu/plain: y = gate·sigmoid(alpha·gate)·(up + shift), once both are clamped.
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const ClampedSwigluArgs *a = job->args;

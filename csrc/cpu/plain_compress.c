@@ -1,4 +1,5 @@
 // compress/plain: a job for each row pools its group; then one for each sequence keeps its last rows.
+#include "scalar.h"
 #include "state.h"
 
 static void pool(const Job *job) {

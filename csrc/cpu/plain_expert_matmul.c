@@ -1,7 +1,7 @@
 // expert_matmul/plain: y = x·wᵀ for each row's experts, with a job for each row and expert.
 //
 //: takes bias
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const ExpertMatmulArgs *a = job->args;

@@ -1,5 +1,5 @@
 // gated_norm/plain: the RMS norm of each head, times the SiLU of its gate.
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const GatedNormArgs *a = job->args;

@@ -1,5 +1,5 @@
 // hyper_pre/plain: the weights of each row's hyper-connection, and the sum of its streams.
-#include "tensor.h"
+#include "scalar.h"
 
 // Divides each row or column of a matrix by its sum.
 static void normalize(float *matrix, int n, int between, int within, float eps) {

@@ -1,5 +1,6 @@
 // index_scores/plain: a job for each row.
 #include "latent.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const IndexScoresArgs *a = job->args;

@@ -1,5 +1,5 @@
 // norm/plain: RMSNorm or LayerNorm of each head of each row.
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const NormArgs *a = job->args;

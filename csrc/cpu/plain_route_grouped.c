@@ -1,5 +1,6 @@
 // route_grouped/plain: each row's best experts among those of its best groups, and their shares.
 #include "routing.h"
+#include "scalar.h"
 
 static void choose(const RouteGroupedArgs *a, Best *best, const float *scores, float *room) {
   const int64_t groups = max(a->groups, 1), size = a->logits.shape[1] / groups;

@@ -1,5 +1,5 @@
 // sigmoid_mul/plain: y = x·sigmoid(gate).
-#include "tensor.h"
+#include "scalar.h"
 
 static void run(const Job *job) {
   const SigmoidMulArgs *a = job->args;

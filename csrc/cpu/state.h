@@ -1,7 +1,7 @@
 // What the ops that keep a state for each sequence share.
 #pragma once
 
-#include "tensor.h"
+#include "scalar.h"
 
 // The rows of a sequence, how many tokens it had before them, and the offset of its state.
 typedef struct {

@@ -89,8 +89,6 @@ INLINE void put(const Tensor *t, int64_t i, float x) {
     ((uint16_t *)t->data)[i] = t->type == F16 ? to_f16(x) : to_bf16(x);
 }
 
-INLINE float get_or_zero(const Tensor *t, int64_t i) { return t->data ? get(t, i) : 0; }
-
 INLINE int64_t get_int(const Tensor *t, int64_t i) { return ((const int32_t *)t->data)[i]; }
 
 // The offset of a row, and of one head of a row.
@@ -102,12 +100,6 @@ INLINE int64_t head_at(const Tensor *t, int64_t row, int64_t head) {
 // The offset of one head of a slot of the KV cache.
 INLINE int64_t slot_at(const Tensor *cache, int64_t slot, int64_t head) {
   return slot * cache->stride[1] + head * cache->stride[2];
-}
-
-INLINE int64_t sequence_of(const Tensor *row_starts, int64_t row) {
-  int64_t seq = 0;
-  while (get_int(row_starts, seq + 1) <= row) seq++;
-  return seq;
 }
 
 // The slot that holds a position of a sequence.
@@ -133,22 +125,6 @@ INLINE void heads_of(int64_t *at, const AttnArgs *a, int64_t seq, int64_t head, 
 // The first position that a query at `position` sees.
 INLINE int64_t window_start(const AttnArgs *a, int64_t position) {
   return a->window ? max(0, position + 1 - (int64_t)a->window) : 0;
-}
-
-INLINE float logistic(float x) { return 1 / (1 + expf(-x)); }
-INLINE float softplus(float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); }
-
-INLINE float activation_of(int activation, float x) {
-  switch (activation) {
-    case SILU:
-      return x / (1 + expf(-x));
-    case GELU:
-      return x / 2 * (1 + erff(x * sqrtf(0.5f)));
-    case GELU_TANH:
-      return x / 2 * (1 + tanhf(sqrtf(2 / M_PI) * (x + 0.044715f * x * x * x)));
-    default:
-      return x < 0 ? 0 : x;
-  }
 }
 
 // A weight matrix [n, k] is packed in panels of 16 rows. One load gives each row

@@ -8,6 +8,7 @@
 // Reference: kernels/delta.go
 #pragma once
 
+#include "activation.h"
 #include "state.h"
 #include "vec.h"
 

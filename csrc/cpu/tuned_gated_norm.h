@@ -6,6 +6,7 @@
 // Reference: kernels/norm.go
 #pragma once
 
+#include "activation.h"
 #include "vec.h"
 
 static void norm_and_gate(const Job *job) {

@@ -10,6 +10,7 @@
 // Reference: kernels/sparse.go
 #pragma once
 
+#include "activation.h"
 #include "latent_tile.h"
 
 static void score_slice(const Job *job) {

@@ -138,10 +138,6 @@ struct Eight {
   }
 };
 
-DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
-DEVICE float softplus(float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); }
-DEVICE float or_infinite(float x) { return x != x ? INFINITY : x; }
-
 DEVICE float activate(int activation, float x) {
   switch (activation) {
     case SILU:

@@ -3,7 +3,7 @@
 //: name    plain
 //: ops     clamped_swiglu
 //: launch  plain_clamped_swiglu  grid(rows, ceil(width, 256))  block(256)
-#include "kernel.cuh"
+#include "scalar.cuh"
 
 KERNEL(plain_clamped_swiglu, 256, Params<ClampedSwigluArgs>) {
   const ClampedSwigluArgs &a = p.args;

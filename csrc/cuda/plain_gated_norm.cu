@@ -4,6 +4,7 @@
 //: ops     gated_norm
 //: launch  plain_gated_norm  grid(rows, ceil(heads, 4))  block(128)
 #include "reduce.cuh"
+#include "scalar.cuh"
 
 KERNEL(plain_gated_norm, 128, Params<GatedNormArgs>) {
   const GatedNormArgs &a = p.args;

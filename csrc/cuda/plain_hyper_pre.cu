@@ -4,7 +4,7 @@
 //: name    plain
 //: ops     hyper_pre
 //: launch  plain_hyper_pre  grid(rows, ceil(n, 256))  block(256)  shared(4 * mixes)
-#include "kernel.cuh"
+#include "scalar.cuh"
 
 DEVICE void sinkhorn(float *matrix, int n, float eps, int iterations) {
   if (float *row = matrix + lane() * n; lane() < n) {

@@ -5,6 +5,7 @@
 //: launch  plain_latent_write  grid(rows, max(tiles, 1) + has(rope_cache))  block(32)
 #include "latent.cuh"
 #include "reduce.cuh"
+#include "scalar.cuh"
 
 DEVICE float scale_of_part(const Tensor &x, int64_t at, int n) {
   float largest = 0, scale = 0x1p-13f;

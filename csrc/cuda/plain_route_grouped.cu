@@ -6,6 +6,7 @@
 //: ops     route_grouped
 //: launch  plain_route_grouped  grid(rows)  block(min(256, 32 * ceil(experts, 32)))  shared(4 * (3 * experts + top))
 #include "routing.cuh"
+#include "scalar.cuh"
 
 // Marks with a NaN, which is never better, the experts outside the best groups.
 DEVICE void close_groups(float *merits, float *sums, int experts, int groups, int top_groups) {

@@ -6,6 +6,7 @@
 //: launch  plain_select_keys  grid(rows)  block(pick(keys > 4096, 1024, 128))  shared(4 * (256 + 32))
 #include "latent.cuh"
 #include "reduce.cuh"
+#include "scalar.cuh"
 
 // It rises with the score. The sum makes both zeros one.
 DEVICE uint32_t rank_of(float score) {

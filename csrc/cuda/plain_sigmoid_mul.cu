@@ -3,7 +3,7 @@
 //: name    plain
 //: ops     sigmoid_mul
 //: launch  plain_sigmoid_mul  grid(rows, ceil(n, 256))  block(256)
-#include "kernel.cuh"
+#include "scalar.cuh"
 
 KERNEL(plain_sigmoid_mul, 256, Params<SigmoidMulArgs>) {
   const SigmoidMulArgs &a = p.args;

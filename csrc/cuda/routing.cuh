@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reduce.cuh"
+#include "scalar.cuh"
 
 DEVICE uint32_t mix_bits(uint32_t z) {
   z = (z ^ z >> 16) * 0x85ebca6b;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pages.cuh"
+#include "scalar.cuh"
 
 // The rows of a sequence, how many tokens it had before them, and the offset of its state.
 struct Segment {

@@ -65,7 +65,7 @@ func TestFaultyQuantizedTensorsAreRefused(t *testing.T) {
 	}{
 		{"fp8-blocks", "_scale_inv", nil, "lacks the tensor model.layers.0.mlp.up_proj.weight_scale or"},
 		{"fp8-blocks", "_scale_inv", &safetensors.Tensor{DType: "F32", Shape: []int{3, 1}, Data: make([]byte, 12)}, "[3 1], but its config.json calls for [1 3]"},
-		{"fp8-blocks", "_scale_inv", &safetensors.Tensor{DType: "F8_E8M0", Shape: []int{1, 3}, Data: make([]byte, 3)}, "as F8_E8M0"},
+		{"fp8-blocks", "_scale_inv", &safetensors.Tensor{DType: "F8_E5M2", Shape: []int{1, 3}, Data: make([]byte, 3)}, "as F8_E5M2"},
 		{"fp8-blocks", "", &safetensors.Tensor{DType: "F8_E5M2", Shape: []int{6, 272}, Data: make([]byte, 6*272)}, "as F8_E5M2"},
 		{"fp8-blocks", "", &safetensors.Tensor{DType: "F8_E4M3", Shape: []int{6, 272}, Data: make([]byte, 6)}, "damaged header"},
 		{"modelopt-nvfp4", "", &safetensors.Tensor{DType: "U8", Shape: []int{6, 272}, Data: make([]byte, 6*272)}, "calls for [6 136]"},

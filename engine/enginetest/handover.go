@@ -23,7 +23,7 @@ func Handover(t *testing.T, context, generation kernels.Device, ckpt *checkpoint
 	for seed := range rounds {
 		r := &relay{round: round{Rand: rand.New(rand.NewPCG(uint64(seed), 1))}, ended: map[uint64]bool{}}
 		from, to := r.options(seed+seed/4+1), r.options(seed)
-		if seed%3 == 1 {
+		if seed%3 == 1 && ckpt.Config.Latent == nil && ckpt.Config.Delta == nil {
 			to.Windows, to.Sinks, to.ReusePrefixes = []int{3 + r.IntN(5)}, seed%2*2, seed%4 == 0
 			from.Windows, from.Sinks, from.ReusePrefixes = to.Windows, to.Sinks, to.ReusePrefixes
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestARequestGetsTheTokensOfOneEngine(t *testing.T) {
-	for name, rounds := range map[string]int{"llama": 12, "gemma3": 2, "gpt2": 2, "qwen3-moe": 2} {
+	for name, rounds := range map[string]int{"llama": 12, "gemma3": 2, "gpt2": 2, "qwen3-moe": 2, "qwen3.5-moe": 3, "deepseek-v3": 3, "glm-dsa": 3, "deepseek-v4": 4, "gpt-oss": 2} {
 		t.Run(name, func(t *testing.T) {
 			enginetest.Handover(t, device(t, 1), device(t, 1), fixture(t, name, checkpoint.Options{}), rounds)
 		})

@@ -11,7 +11,7 @@ import (
 )
 
 // ownHeader matches those that are part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`^(lanes|latent_tile|linear|linear_ops|sampling|scaled|tiles)\.h$`)
+var ownHeader = regexp.MustCompile(`^(activation|lanes|latent|latent_tile|linear|linear_ops|routing|sampling|scalar|scaled|state|tiles)\.h$`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
@@ -33,6 +33,9 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		comment, code, _ := strings.Cut(text, "#pragma once\n")
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
 		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
+	}
+	if own := regexp.MustCompile(`(?m)^VARIANT\(` + op + `(,.*\n)`).FindStringSubmatch(text); own != nil { // other ops may have the same code
+		text = regexp.MustCompile(`(?m)^(VARIANT\(\w+`+regexp.QuoteMeta(own[1])+`)+`).ReplaceAllLiteralString(text, own[0])
 	}
 	return include.Expand(text, native.Sources, ownHeader.MatchString), ".c", nil
 }
