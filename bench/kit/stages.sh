@@ -10,7 +10,7 @@
 
 # What a short run should not miss comes first.
 # shellcheck disable=SC2034
-all_stages=(driver conformance headline targets variants fixtures shapes overlap witnesses ceilings ops sweep formats models server files nccl sanitizer parallel pytorch flashinfer)
+all_stages=(driver conformance headline targets variants fixtures shapes overlap witnesses ceilings ops sweep formats models families server files nccl sanitizer parallel pytorch flashinfer)
 
 # These get so many times a stage's limit. The first autotunes four models.
 # shellcheck disable=SC2034
@@ -176,6 +176,26 @@ stage_models() {
   sweep by-rank google/gemma-3-1b-it "1 32" 1024 16 || status=1
   sweep by-rank Qwen/Qwen3-30B-A3B 32 128 64 || status=1
   sweep fp8 Qwen/Qwen3-30B-A3B "1 32" 128 64 --quantization fp8 || status=1
+  return $status
+}
+
+# A few layers of each recent family, as one of its usual ranks, and a step that verifies drafts.
+stage_families() {
+  local model status=0 part=(--keep-layers 4 --context-length 16384 --max-running-requests 32)
+  if $simulated; then # the real shapes are too slow there
+    for model in qwen3.5-moe deepseek-v3 glm-dsa deepseek-v4 gpt-oss; do
+      tacho bench --device cuda --model-path models/$model --autotune off --input-len 4 --output-len 2 --keep-layers 1 \
+        --speculative-num-draft-tokens 2 --result-filename "$results/families.jsonl" || status=1
+    done
+    return $status
+  fi
+  for model in Qwen/Qwen3.5-35B-A3B openai/gpt-oss-20b; do
+    sweep families $model "1 32" 1024 16 "${part[@]}" || status=1
+  done
+  for model in V3 V3.2 V4-Flash; do
+    sweep families deepseek-ai/DeepSeek-$model "1 32" 4096 16 "${part[@]}" --tp-size 8 --ep-size 8 --one-rank || status=1
+  done
+  sweep drafts meta-llama/Llama-3.1-8B "1 8" 1024 16 --speculative-num-draft-tokens 4 || status=1
   return $status
 }
 

@@ -130,9 +130,11 @@ DEVICE void score_squares(float *scores, Tile<T, WIDEST> q, Tile<T, WIDEST> keys
     q.load_a(left, row, d), keys.load_b(right, key, d);
     UNROLL for (int n = 0; n < 2; n++) ptx::mma<T>(sums[n], left, right[2 * n], right[2 * n + 1]);
   }
-  UNROLL for (int i = 0; i < 4; i++) {
+  UNROLL for (int i = 0; i < 4;
+              i++) {  // a pair as a word, since nvcc stores one float2 in halves, which conflict
     float *to = scores + (part * 16 * M + row + sum_row(i % 2)) * PITCH + key + i / 2 * 8 + sum_col();
-    *reinterpret_cast<float2 *>(to) = make_float2(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+    const float *pair = sums[i / 2] + i % 2 * 2;
+    *reinterpret_cast<double *>(to) = __hiloint2double(__float_as_int(pair[1]), __float_as_int(pair[0]));
   }
 }
 

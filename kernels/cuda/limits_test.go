@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"tacho/bench/op"
@@ -53,17 +54,7 @@ func TestCountsAtRealShapes(t *testing.T) {
 	prefill := op.Steps{BatchSizes: []int{1}, InputLens: []int{512}, Stage: "prefill"}
 	usual, unusual := []op.Steps{decode(1024, 1, 8), decode(128, 64)}, []op.Steps{decode(128, 2, 4), decode(128, 32, 128), prefill}
 
-	hold := func(w *op.Workbench, id string, matrices kernels.DType, everyShape bool, steps []op.Steps) {
-		overrides, isMoE := `{"num_hidden_layers": 1}`, id == "Qwen/Qwen3-30B-A3B"
-		if testing.Short() {
-			overrides = `{"num_hidden_layers": 1, "vocab_size": 8192` + map[bool]string{true: `, "num_experts": 16`}[isMoE] + "}"
-		}
-		// Of 2 to 4 rows, `stream` reads an expert for each row that has it, so the routing decides whether it keeps the limit.
-		// A cut layer's experts have eight times their rows, which at batch 128 is prefill's work.
-		steps = slices.DeleteFunc(slices.Clone(steps), func(s op.Steps) bool {
-			return isMoE && (s.BatchSizes[0] == 2 || s.BatchSizes[0] == 32 && testing.Short())
-		})
-		addModel(t, w, id, overrides, engine.Options{MatrixType: matrices}, steps...)
+	count := func(w *op.Workbench, id string, everyShape bool) {
 		for _, violation := range violations(t, w, func(stage string, o kernels.Op) bool {
 			variants := d.variants[o.Def.Name]
 			at := slices.IndexFunc(variants, func(v *decl.Variant) bool { return v.Name == o.Variant && isTuned(v) })
@@ -81,6 +72,19 @@ func TestCountsAtRealShapes(t *testing.T) {
 		}) {
 			t.Errorf("%s: %s", id, violation)
 		}
+	}
+	hold := func(w *op.Workbench, id string, matrices kernels.DType, everyShape bool, steps []op.Steps) {
+		overrides, isMoE := `{"num_hidden_layers": 1}`, id == "Qwen/Qwen3-30B-A3B"
+		if testing.Short() {
+			overrides = `{"num_hidden_layers": 1, "vocab_size": 8192` + map[bool]string{true: `, "num_experts": 16`}[isMoE] + "}"
+		}
+		// Of 2 to 4 rows, `stream` reads an expert for each row that has it, so the routing decides whether it keeps the limit.
+		// A cut layer's experts have eight times their rows, which at batch 128 is prefill's work.
+		steps = slices.DeleteFunc(slices.Clone(steps), func(s op.Steps) bool {
+			return isMoE && (s.BatchSizes[0] == 2 || s.BatchSizes[0] == 32 && testing.Short())
+		})
+		addModel(t, w, id, overrides, engine.Options{MatrixType: matrices}, steps...)
+		count(w, id, everyShape)
 	}
 	eachModel := func(f func(id string, matrices kernels.DType)) {
 		for _, id := range []string{llama, "Qwen/Qwen3-30B-A3B", "Qwen/Qwen3-8B"} {
@@ -101,6 +105,26 @@ func TestCountsAtRealShapes(t *testing.T) {
 		t.Errorf("the whole router: %q", found)
 	}
 	hold(&op.Workbench{Device: d}, llama, kernels.I8, false, []op.Steps{prefill})
+
+	// Of the other families come the ops that are their own. A rank has at most 64 heads, since more would read a latent again.
+	for _, c := range []struct {
+		id, ops string
+		engine.Options
+		depth int
+	}{
+		{"Qwen/Qwen3-32B", "attn_verify", engine.Options{DraftTokens: 4}, 1024},
+		{llama, "attn_verify", engine.Options{DraftTokens: 4}, 1024},
+		{"Qwen/Qwen3.5-35B-A3B", "delta_rule", engine.Options{}, 1024},
+		{"deepseek-ai/DeepSeek-V3", "attn_latent head_matmul", engine.Options{OneOf: 2}, 1024},
+		{"deepseek-ai/DeepSeek-V3", "attn_latent", engine.Options{OneOf: 8, KVDType: kernels.E4M3}, 1024},
+		{"deepseek-ai/DeepSeek-V3.2", "attn_sparse index_scores", engine.Options{OneOf: 8, KVDType: kernels.E4M3}, 3000},
+		{"deepseek-ai/DeepSeek-V4-Flash", "attn_sparse index_scores", engine.Options{}, 3000},
+	} {
+		w := &op.Workbench{Device: d, Ops: strings.Fields(c.ops)}
+		addModel(t, w, c.id, `{"num_hidden_layers": 3}`, c.Options, op.Steps{BatchSizes: []int{1}, InputLens: []int{96}})
+		addModel(t, w, c.id, `{"num_hidden_layers": 3}`, c.Options, decode(c.depth, 1, 8))
+		count(w, c.id, true)
+	}
 
 	for name, variants := range d.variants {
 		for _, v := range variants {
