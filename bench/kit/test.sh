@@ -8,8 +8,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 trap 'tail -n 60 "$out/log.txt" "$out.printed"; echo "failed at line $LINENO of test.sh, called from ${BASH_LINENO[*]}"' ERR
 
+# With the checkout, that stays within the 64 MiB that a GPU job may be limited to.
 size=$(du -sm --apparent-size "$build/gpu-kit" | cut -f 1)
-[ "$size" -lt 40 ] || { echo "the kit takes $size MiB, and must stay under 40" && exit 1; }
+[ "$size" -lt 48 ] || { echo "the kit takes $size MiB, and must stay under 48" && exit 1; }
 cp -r "$build/gpu-kit" "$scratch/the kit"
 
 # The real compute-sanitizer needs a GPU. This one takes the same options and just runs the program.

@@ -46,6 +46,7 @@ func TestTransformersGPT2(t *testing.T) {
 func TestTransformersVariations(t *testing.T) {
 	u, python := withTransformers(t)
 	python("testdata/make_variations.py", u.path("all"))
+	python("testdata/make_recent_variations.py", u.path("all"))
 	folders, _ := filepath.Glob(u.path("all/*"))
 	if len(folders) == 0 {
 		t.Fatal("the script wrote no checkpoint")

@@ -61,6 +61,7 @@ func TestPlainCheckFailsWrongKernels(t *testing.T) {
 			t.Parallel()
 			u := newKernelWriter(t, "llama")
 			u.plant("k.c", c.op+" plain", c.right, c.wrong)
+			u.write("k.c", strings.Replace(u.read("k.c"), `VARIANT(attn_prefill, "plain", TIER_PLAIN, plan)`, "", 1))
 			u.blames(checkFile, c.cause, c.op)
 		})
 	}

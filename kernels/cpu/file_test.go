@@ -75,7 +75,7 @@ func TestAFileIsDescribedAndReplaced(t *testing.T) {
 	good := "\ufeff" + strings.ReplaceAll(source(t, dev, "attn_decode", "portable"), "\n", "\r\n")
 	must(t, load(t, dev, good))
 	file := func() kernels.File { return dev.(kernels.Extensible).Files()[0] }
-	if f := file(); f.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(good))) || f.Launches != 0 || !slices.Equal(f.Ops, []string{"attn_decode"}) ||
+	if f := file(); f.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(good))) || f.Launches != 0 || !slices.Equal(f.Ops, []string{"attn_decode", "attn_verify"}) ||
 		!slices.ContainsFunc(f.Kernels, func(k kernels.Kernel) bool { return k.Name == "attend_slice" && k.Registers > 4 }) {
 		t.Errorf("the file is %+v", f)
 	}

@@ -34,8 +34,5 @@ func (d *device) Source(op, variant string) (text, extension string, err error) 
 		_, unit, _ := strings.Cut(readSource(v.Unit), "\n")
 		text = comment + tunedHeader.ReplaceAllLiteralString(unit, code+"\n")
 	}
-	if own := regexp.MustCompile(`(?m)^VARIANT\(` + op + `(,.*\n)`).FindStringSubmatch(text); own != nil { // other ops may have the same code
-		text = regexp.MustCompile(`(?m)^(VARIANT\(\w+`+regexp.QuoteMeta(own[1])+`)+`).ReplaceAllLiteralString(text, own[0])
-	}
 	return include.Expand(text, native.Sources, ownHeader.MatchString), ".c", nil
 }
