@@ -57,7 +57,7 @@ func printSummary(w io.Writer, rows []row) {
 	r := rows[len(rows)-1]
 	fmt.Fprintf(w, "\n%s, %s, on %s (%s); threads: %d, samples of each case: %d\n", r.Model, cmp.Or(r.Quantization, r.DType), r.Device, r.DeviceName, r.Threads, r.Repeat)
 	if r.part != "" {
-		fmt.Fprintf(w, "Only %s ran, so no figure is the whole model's.\n", r.part)
+		fmt.Fprintf(w, "This run had only %s, so no figure is the whole model's.\n", r.part)
 	}
 	if r.DraftTokens > 0 {
 		fmt.Fprintf(w, "A decode step verifies %d tokens of each sequence, and token/s counts them all as accepted.\n", r.DraftTokens)

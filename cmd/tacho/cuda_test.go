@@ -64,6 +64,19 @@ func TestCUDARunsExperts(t *testing.T) {
 	onSimulator(t, "mixtral").run(0, "check --model m --quantization fp8 --skip-self-check").prints("wgmma_experts_fp8").ends("PASS")
 }
 
+func TestCUDARunsRecentFamilies(t *testing.T) {
+	t.Parallel()
+	verdicts := "XDG_CACHE_HOME=" + t.TempDir()
+	for fixture, flags := range map[string]string{
+		"qwen3.5-moe": "--tp 2 --ep 2", "deepseek-v3": "--page-size 3", "glm-dsa": "--kv-cache-dtype fp8_e4m3", "deepseek-v4": fourDrafts, "gpt-oss": fourDrafts,
+	} {
+		onSimulator(t, fixture, verdicts, "TACHO_SIM_DEVICES=2").run(0, checkFixture+"--skip-self-check "+flags).prints("cuda in bfloat16").ends("PASS")
+	}
+	u := onSimulator(t, "llama", verdicts)
+	u.run(0, "bench --model m --batch 3 --input-len 5 --output-len 3 --skip-self-check"+fourDrafts)
+	u.wantColumns("result.jsonl", "execution padded_batch_size", "graph 3")
+}
+
 func TestCUDARowsSayHowTheyRan(t *testing.T) {
 	t.Parallel()
 	u := onSimulator(t, "llama", "TACHO_SIM_DEVICES=2")

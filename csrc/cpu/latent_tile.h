@@ -1,4 +1,4 @@
-// A tile of a latent cache's vectors as floats, and their products with a query in each lane.
+// A tile of a latent cache's vectors as floats.
 #pragma once
 
 #include "lanes.h"
@@ -25,29 +25,9 @@ static void unpack_latent(float *to, Latent l, int64_t slot) {
 static void load_tile(float *tile, const Keys *keys, int64_t first, int64_t n, int64_t dim) {
   const Tensor *cache = keys->latent.cache;
   for (int64_t j = 0, size = size_of(cache->type); j < round_up(n, STRIP); j++) {
-    if (first + KEY_TILE + j < keys->count)
-      prefetch((char *)cache->data + latent_at(cache, key_slot(keys, first + KEY_TILE + j)) * size,
+    if (first + n + j < keys->count)
+      prefetch((char *)cache->data + latent_at(cache, key_slot(keys, first + n + j)) * size,
                cache->shape[3] * size);
     unpack_latent(tile + j * dim, keys->latent, key_slot(keys, first + min(j, n - 1)));
   }
-}
-
-// It takes the queries a part at a time, which stays in the first cache. Summing each part by itself also
-// loses fewer digits.
-static void score_tile(Lanes *scores, const float *tile, int64_t n, const Lanes *q, int64_t dim) {
-  enum { PART = 64 };
-  memset(scores, 0, round_up(n, STRIP) * sizeof *scores);
-  for (int64_t d = 0; d < dim; d += PART)
-    for (int64_t j = 0; j < n; j += STRIP) {
-      Lanes part[STRIP];
-      multiply_lanes(F32, part, 0, tile + j * dim + d, dim, 1, q + d, min(PART, dim - d));
-      UNROLL for (int i = 0; i < STRIP * QUERY_VECTORS; i++) scores[j + i / QUERY_VECTORS]
-          .v[i % QUERY_VECTORS] += part[i / QUERY_VECTORS].v[i % QUERY_VECTORS];
-    }
-}
-
-// The offsets of a row's heads from `first` on, one for each lane. Spare lanes repeat the last.
-INLINE const int64_t *lane_heads(int64_t at[QUERIES], const Tensor *t, int64_t row, int64_t first) {
-  for (int i = 0; i < QUERIES; i++) at[i] = head_at(t, row, min(first + i, t->shape[1] - 1));
-  return at;
 }

@@ -19,6 +19,7 @@
 #include "tuned_causal_conv.h"
 #include "tuned_delta_rule.h"
 #include "tuned_gated_norm.h"
+#include "tuned_hyper_post.h"
 #include "tuned_index_scores.h"
 #include "tuned_latent.h"
 #endif

@@ -13,6 +13,26 @@
 #include "activation.h"
 #include "latent_tile.h"
 
+// It takes the queries a part at a time, which stays in the first cache. Summing each part by itself also
+// loses fewer digits.
+static void score_tile(Lanes *scores, const float *tile, int64_t n, const Lanes *q, int64_t dim) {
+  enum { PART = 64 };
+  memset(scores, 0, round_up(n, STRIP) * sizeof *scores);
+  for (int64_t d = 0; d < dim; d += PART)
+    for (int64_t j = 0; j < n; j += STRIP) {
+      Lanes part[STRIP];
+      multiply_lanes(F32, part, 0, tile + j * dim + d, dim, 1, q + d, min(PART, dim - d));
+      UNROLL for (int i = 0; i < STRIP * QUERY_VECTORS; i++) scores[j + i / QUERY_VECTORS]
+          .v[i % QUERY_VECTORS] += part[i / QUERY_VECTORS].v[i % QUERY_VECTORS];
+    }
+}
+
+// The offsets of a row's heads from `first` on, one for each lane. Spare lanes repeat the last.
+INLINE const int64_t *lane_heads(int64_t at[QUERIES], const Tensor *t, int64_t row, int64_t first) {
+  for (int i = 0; i < QUERIES; i++) at[i] = head_at(t, row, min(first + i, t->shape[1] - 1));
+  return at;
+}
+
 static void score_slice(const Job *job) {
   const IndexScoresArgs *a = job->args;
   const int64_t slices = job->count / a->q.shape[0], row = job->index / slices, slice = job->index % slices;

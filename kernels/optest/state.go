@@ -81,7 +81,7 @@ func (l *caseList) gates() {
 		for _, c := range []kernels.Clamp{{Limit: 2, Alpha: 1}, {Limit: 1.5, Alpha: 1.702, Shift: 1, Interleaved: true}} {
 			l.add("clamped_swiglu", []any{s, c}, func(f *Fixture) { f.ClampedSwiGLU(f.strided(s.rows, s.n), f.spread(0, 2, s.rows, 2*s.n), c) })
 		}
-		streams, n := []int{1, 3, 4}[i], s.n+i*i*3
+		streams, n := []int{1, 3, 4}[i], []int{s.n, s.n + 3, 1040}[i]
 		mixes := streams * (2 + streams)
 		pre := func(f *Fixture, mixes, parts int) {
 			h := kernels.Hyper{Scales: f.Floats(f.normal(1, 0.3, parts), parts), Base: f.Floats(f.normal(0, 1, mixes), mixes), Eps: 0.01, Iterations: 1 + 2*i}
