@@ -118,6 +118,8 @@ func (r *reader) fixtureFor(model string) string {
 		r.Fatalf("%s is no model whose shape is built in", model)
 	case strings.HasSuffix(model, "gpt2"):
 		return "testdata/models/gpt2"
+	case strings.HasPrefix(model, "deepseek-ai/"): // whose examples need only its shapes
+		return model
 	case strings.HasSuffix(model, "-A3B"):
 		return "testdata/models/qwen3-moe"
 	}

@@ -42,9 +42,12 @@ func (v variants) lacks(forced map[string]string) string {
 
 // CheckForcedCanRun makes sure that each forced variant fits, and that some step would run it.
 func (r *Runner) CheckForcedCanRun() error {
-	possible := variants{}
-	for _, decode := range []bool{false, true} {
-		p, _, err := r.recordAll(shape{rows: 1, seqs: 1, logits: 1, decode: decode})
+	possible, shapes := variants{}, []shape{{rows: 1, seqs: 1, logits: 1}, {rows: 1, seqs: 1, logits: 1, decode: true}}
+	if n := r.o.Limits.Drafts; n > 1 {
+		shapes = append(shapes, shape{rows: n, seqs: 1, logits: n, verify: true})
+	}
+	for _, s := range shapes {
+		p, _, err := r.recordAll(s)
 		if err != nil {
 			return err
 		}
