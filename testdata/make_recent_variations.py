@@ -5,8 +5,20 @@ usage: make_recent_variations.py OUT_DIR [NAME...]
 
 import sys
 
-from make_recent_fixtures import GROUPS, SMALL_DELTA, SMALL_INDEX, SMALL_LATENT, SMALL_MOE
-from make_recent_fixtures import deepseek_v3, deepseek_v4, glm_dsa, gpt_oss, qwen3_5, qwen3_next, write_cases
+from make_recent_fixtures import (
+    GROUPS,
+    SMALL_DELTA,
+    SMALL_INDEX,
+    SMALL_LATENT,
+    SMALL_MOE,
+    deepseek_v3,
+    deepseek_v4,
+    glm_dsa,
+    gpt_oss,
+    qwen3_5,
+    qwen3_next,
+    write_cases,
+)
 
 
 def unquantized(config):

@@ -27,17 +27,17 @@ func attends(op kernels.Op) bool {
 
 // Describe names all that sets the work of an op in a step.
 func Describe(op kernels.Op, batch Batch) string {
-	shape := op.Shape()
+	words := []string{op.Shape()}
 	if attends(op) {
 		deepest := slices.MaxFunc(batch, func(a, b kernels.Extent) int { return a.Past - b.Past })
-		shape += fmt.Sprintf(" seqs=%d ctx=%d", len(batch), deepest.Past)
+		words = append(words, fmt.Sprintf("seqs=%d ctx=%d", len(batch), deepest.Past))
 		for i, name := range op.Def.Attr {
 			if name == "window" && op.Attr[i] > 0 || name == "every" && op.Attr[i] > 1 {
-				shape += fmt.Sprintf(" %s=%.0f", name, op.Attr[i])
+				words = append(words, fmt.Sprintf("%s=%.0f", name, op.Attr[i]))
 			}
 		}
 	}
-	return shape
+	return strings.Join(words, " ")
 }
 
 // kind is equal for ops that differ only in their layer, their addresses and the size of their step.
