@@ -32,6 +32,9 @@ func (s *Sweep) checkNumerics(ctx context.Context, sides pair, tolerance float64
 		v.Logits, worst = append(v.Logits, figures), max(worst, figures.MedianError)
 	}
 	v.Summary = fmt.Sprintf("B's logits match A's with a median row error of %.1e", worst)
+	if part := sides[0].Part(); part != "" {
+		v.Summary += ", in " + part
+	}
 	if _, madeUp := v.Ops.Totals(); madeUp > 0 {
 		v.Summary = fmt.Sprintf("%d made-up cases match float64, and %s", madeUp, v.Summary)
 	}
@@ -46,7 +49,7 @@ func (s *Sweep) sequences(c batch, vocab int) (seqs []check.Sequence) {
 		if c.synthetic {
 			r.Prompt = r.Prompt[:min(len(r.Prompt), shortPrompt)]
 		}
-		seq := check.Sequence{Tokens: slices.Clone(r.Prompt), PromptLen: len(r.Prompt)}
+		seq := check.Sequence{Tokens: slices.Clone(r.Prompt), PromptLen: len(r.Prompt), Drafts: r.Drafts}
 		for i := range min(decodeSteps, c.outputLen-1) * c.stepTokens() {
 			seq.Tokens = append(seq.Tokens, r.Prompt[i%len(r.Prompt)])
 		}

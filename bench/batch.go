@@ -81,7 +81,7 @@ func (s *Sweep) requests(b batch, vocab, turn int) []engine.Request {
 		if requests[i].NewTokens = b.newTokens(); b.synthetic {
 			requests[i].Prefilled, requests[i].Forced = true, []int32{int32((i + turn) % vocab)}
 		}
-		for b.drafts > 1 && len(requests[i].Forced) < b.newTokens()-1 {
+		for requests[i].Drafts = b.drafts > 1; requests[i].Drafts && len(requests[i].Forced) < b.newTokens()-1; {
 			requests[i].Forced = append(requests[i].Forced, rng.Int32N(int32(min(randomIDs, vocab))))
 		}
 		if s.Prompts != nil {

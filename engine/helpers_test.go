@@ -95,7 +95,7 @@ func logits(t testing.TB, e *engine.Engine, cut, decoded int, seqs ...[]int32) (
 		for i := range ids {
 			probe.Positions = append(probe.Positions, i)
 		}
-		requests = append(requests, engine.Request{Prompt: ids[:n], Forced: ids[n:], NewTokens: decoded + 1, Cut: cut, Probe: probe})
+		requests = append(requests, engine.Request{Prompt: ids[:n], Forced: ids[n:], Drafts: true, NewTokens: decoded + 1, Cut: cut, Probe: probe})
 	}
 	generate(t, e, requests...)
 	for i, r := range requests {

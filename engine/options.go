@@ -29,7 +29,7 @@ type Options struct {
 	PrefillRows int     // in one step; by default the device's choice
 
 	// DraftTokens, if above one, is how many tokens of each sequence a decode step of a static batch takes, as one
-	// that verifies drafts does. The drafts are a request's Forced tokens, and all are accepted. Such a step is not padded.
+	// that verifies drafts does. They are a [Request]'s Drafts, and all are accepted. Such a step is not padded.
 	DraftTokens int
 
 	// KeepFiles leaves the checkpoint open until the Engine is closed, for a device that reads weights as it goes.

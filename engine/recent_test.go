@@ -139,6 +139,13 @@ func TestSettingsOfRecentModelsThatAreNotBuiltAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestANullFlagIsFalseAsInTransformers(t *testing.T) {
+	c := fixture(t, "deepseek-v3", `{"rope_interleave": null, "norm_topk_prob": null}`).Config
+	if c.Latent.Turn.Interleaved || c.Experts.Normalize {
+		t.Errorf("the rope is %+v, and the router %+v", c.Latent.Turn, c.Experts.Router)
+	}
+}
+
 // Stored rows have these, and `compare --fail-above` takes another digest for another model.
 func TestDigestsStayTheSame(t *testing.T) {
 	for name, want := range map[string]string{

@@ -26,6 +26,7 @@ type Request struct {
 	Failed func(error)
 
 	Forced []int32 // the first new tokens, whatever the model prefers
+	Drafts bool    // those are drafts, of which a step takes [Options.DraftTokens]
 	Cut    int     // if positive, this many tokens are prefilled first, and the rest on top of their KV
 	Probe  *runner.Probe
 	// Prefilled skips the prefill: decode starts from the first Forced token,
@@ -65,7 +66,7 @@ func (r *Request) Check(c model.Config, context int) error {
 
 func (r *Request) sequence() *scheduler.Seq {
 	return &scheduler.Seq{
-		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced, Salt: r.Salt,
+		Tokens: r.Prompt, MaxLen: len(r.Prompt) + r.NewTokens, Stop: r.Stop, Forced: r.Forced, Drafts: r.Drafts, Salt: r.Salt,
 		Cut: r.Cut, Fresh: r.Scores.Fresh(len(r.Prompt)), Prefilled: r.Prefilled, SendsKV: r.SendsKV, ReceivesKV: r.ReceivesKV,
 	}
 }

@@ -14,7 +14,7 @@ type Limits struct {
 	PrefillRows int // in one step; a longer prefill is cut into chunks
 	FreshRows   int // if positive, at most so many of those are of [Seq.Fresh] tokens
 
-	// Drafts, if above one, is how many tokens a sequence takes in a decode step, as far as they are [Seq.Forced].
+	// Drafts, if above one, is how many tokens a decode step takes of a sequence that has [Seq.Drafts].
 	Drafts int
 
 	Policy        Policy

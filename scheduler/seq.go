@@ -13,6 +13,8 @@ type Seq struct {
 	Fresh  int     // this many tokens at the end of the prompt are computed even if they are cached
 	Salt   string  // it shares cached pages only with sequences that have the same
 	Tag    any     // for the owner
+	// Drafts lets a decode step take several of its Forced tokens; see [Limits.Drafts].
+	Drafts bool
 	// Prefilled skips the prompt, whose pages are taken to hold its keys and
 	// values. Decode starts from the first Forced token, which must not end it.
 	Prefilled bool
@@ -55,7 +57,7 @@ func (seq *Seq) ready() int { return min(max(len(seq.Tokens), seq.planned+1), se
 
 // drafted returns how many tokens are known ahead of their steps, and cannot end it.
 func (seq *Seq) drafted() int {
-	if len(seq.Stop) > 0 {
+	if !seq.Drafts || len(seq.Stop) > 0 {
 		return 0
 	}
 	return min(seq.PromptLen+len(seq.Forced), seq.MaxLen-1)

@@ -88,9 +88,13 @@ func (a *Audit) Begin(e *engine.Engine, requests []engine.Request, running []*sc
 		return nil
 	}
 	const someSteps = 12
-	tokens := requests[0].NewTokens
+	each := max(e.Budget.DraftTokens, 1)
+	steps := 1 + (requests[0].NewTokens-1)/each
 	r := &Record{e: e, running: running, kept: []int{a.rng.IntN(len(requests)), len(requests) - 1},
-		steps: append(a.rng.Perm(tokens)[:min(someSteps, tokens)], 0, tokens-1)}
+		steps: append(a.rng.Perm(steps)[:min(someSteps, steps)], 0, steps-1)}
+	for i := range r.steps {
+		r.steps[i] *= each
+	}
 	for _, request := range requests {
 		r.seqs = append(r.seqs, Sequence{PromptLen: len(request.Prompt), Prefilled: request.Prefilled})
 	}

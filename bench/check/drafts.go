@@ -3,12 +3,14 @@ package check
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"tacho/internal/option"
 )
 
 // drafts checks the step that verifies them, if the Engine has one: two such steps after
 // each prompt are judged op by op, and their logits are compared with those of single steps.
+// They then take the place of the first run, for another hunt.
 func (c *modelCheck) drafts() error {
 	o, n := c.e.Budget.Options, c.e.Budget.DraftTokens
 	if n < 2 {
@@ -24,34 +26,34 @@ func (c *modelCheck) drafts() error {
 		s.Positions = s.AllPositions()[length:]
 		seqs = append(seqs, s)
 	}
-	o.DraftTokens = 0
-	single, err := c.e.Fork(o)
+	want, err := run(c.ctx, c.e, seqs, 0, nil)
 	if err != nil {
 		return err
 	}
-	defer single.Close()
-	want, err := run(c.ctx, single, seqs, 0, nil)
-	if err != nil {
+	drafted := slices.Clone(want)
+	for i := range drafted {
+		drafted[i].Drafts = true
+	}
+	c.Cut = 0
+	c.judged, err = runJudged(c.ctx, c.e, o, drafted, 0, 0, c.SaveOp)
+	if c.Ops.addSteps(c.judged.tallies); err != nil {
 		return err
 	}
-	judged, err := runJudged(c.ctx, c.e, c.e.Budget.Options, want, 0, 0, c.SaveOp)
-	if c.Ops.addSteps(judged.tallies); err != nil {
-		return err
-	}
-	got, err := run(c.ctx, c.e, want, 0, nil)
-	if err != nil {
+	if c.got, err = run(c.ctx, c.e, drafted, 0, nil); err != nil {
 		return err
 	}
 	types := TypesOf(c.e)
-	err = Compare(got, want, 0).judge(c.ctx, boundOf(c.Tolerance, types.coarsest()), rerun{e: single, base: want, precision: types.Activations})
+	err = Compare(c.got, want, 0).judge(c.ctx, boundOf(c.Tolerance, types.coarsest()), rerun{e: c.e, base: want, precision: types.Activations})
 	if f, ok := errors.AsType[*Fault](err); ok {
 		f.Summary = fmt.Sprintf("a step of %d drafts does not give the logits of single steps: %s", n, f.Summary)
-		return f
 	}
-	figures := Figures(got, want, 0, "")
+	if err != nil {
+		return err
+	}
+	figures := Figures(c.got, want, 0, "")
 	figures.Name = "verify"
 	c.Logits = append(c.Logits, figures)
 	fmt.Fprintf(c.Out, "\nlogits of steps that verify %d drafts, against single steps\n", n)
 	printStages(c.Out, []Stage{figures})
-	return err
+	return c.hunt()
 }

@@ -49,7 +49,7 @@ func Model(ctx context.Context, e *engine.Engine, o Options) (Verdict, error) {
 		c.Sequences = o.Reference.Sequences
 	}
 	var err error
-	for _, part := range []func() error{c.steps, c.cases, c.logits, c.drafts, c.hunt} {
+	for _, part := range []func() error{c.steps, c.cases, c.logits, c.hunt, c.drafts} {
 		if err = part(); err != nil {
 			break
 		}
@@ -60,6 +60,9 @@ func Model(ctx context.Context, e *engine.Engine, o Options) (Verdict, error) {
 	inSteps, madeUp := c.Ops.Totals()
 	c.Summary = fmt.Sprintf("%d ops of the model's steps and %d made-up cases match float64, and %d rows of logits are within what rounding explains",
 		inSteps, madeUp, c.rows())
+	if part := e.Part(); part != "" {
+		c.Summary += ", in " + part
+	}
 	err = c.Conclude(err)
 	return c.Verdict, err
 }

@@ -22,10 +22,10 @@ import (
 
 // A Sequence is some tokens, and what a model made of them or is to make.
 type Sequence struct {
-	Tokens    []int32 // the prompt, then the continuation
-	PromptLen int
-	Prefilled bool // as in an [engine.Request]
-	Generate  int  // how many greedy tokens [Run] is to add to Tokens
+	Tokens            []int32 // the prompt, then the continuation
+	PromptLen         int
+	Prefilled, Drafts bool // as in an [engine.Request]
+	Generate          int  // how many greedy tokens [Run] is to add to Tokens
 
 	Positions []int             // in rising order
 	Logits    [][]float32       // those that follow the token at each of the Positions
@@ -44,7 +44,7 @@ func (s Sequence) AllPositions() []int {
 func (s Sequence) request(cut int) engine.Request {
 	forced := s.Tokens[s.PromptLen:]
 	return engine.Request{
-		Prompt: s.Tokens[:s.PromptLen], Forced: forced, Cut: cut, Prefilled: s.Prefilled,
+		Prompt: s.Tokens[:s.PromptLen], Forced: forced, Cut: cut, Prefilled: s.Prefilled, Drafts: s.Drafts,
 		NewTokens: len(forced) + s.Generate + 1, // one more, for the logits that follow the last
 		Probe:     &runner.Probe{Positions: s.Positions, KeepHidden: s.Hidden != nil},
 	}
@@ -114,7 +114,7 @@ func run(ctx context.Context, e *engine.Engine, seqs []Sequence, cut int, afterS
 
 	done := make([]Sequence, len(seqs))
 	for i, s := range seqs {
-		done[i] = Sequence{Tokens: running[i].Tokens[:lengths[i]-1], PromptLen: s.PromptLen, Prefilled: s.Prefilled, Positions: s.Positions, Logits: probes[i].Logits}
+		done[i] = Sequence{Tokens: running[i].Tokens[:lengths[i]-1], PromptLen: s.PromptLen, Prefilled: s.Prefilled, Drafts: s.Drafts, Positions: s.Positions, Logits: probes[i].Logits}
 		if s.Hidden != nil {
 			done[i].Hidden = maps.Collect(slices.All(probes[i].Hidden))
 		}

@@ -88,6 +88,9 @@ func (w *Workbench) AddModel(c model.Config, o engine.Options, steps Steps) (err
 			}
 		}
 	}
+	if part := w.model.Part(); part != "" {
+		fmt.Fprintf(w.Log, "warning: the ops and their calls are only those of %s\n", part)
+	}
 	if w.Ranks > 1 {
 		fmt.Fprintf(w.Log, "warning: the shapes are those of rank 0 of %d. Its collectives are left out, since they cannot run alone; `tacho bench --profile` times them\n", w.Ranks)
 	}

@@ -139,9 +139,10 @@ func (r *row) readTimes() {
 	batch := float64(r.Batch)
 	input := cmp.Or(optional(r, "input_tokens", isAmount), batch*float64(r.Input))
 	r.Timings[Prefill] = r.timing("prefill_latency", prefills, input)
-	r.Timings[Decode] = r.timing("median_decode_latency", decodes, batch)
+	drafts := max(optional(r, "speculative_num_draft_tokens", isAmount), 1)
+	r.Timings[Decode] = r.timing("median_decode_latency", decodes, batch*drafts)
 	if r.Output > 1 {
-		r.Timings[Total] = r.timing("total_latency", totals, input+batch*float64(r.Output))
+		r.Timings[Total] = r.timing("total_latency", totals, input+batch*(1+drafts*float64(r.Output-1)))
 	}
 }
 

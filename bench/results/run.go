@@ -58,6 +58,9 @@ func (r *Run) Summary() string {
 			parts = append(parts, value)
 		}
 	}
+	if c.Setting("kept_layers")+c.Setting("one_rank") != "" {
+		parts = append(parts, "a part of the model")
+	}
 	return strings.Join(parts, ", ")
 }
 
@@ -82,6 +85,10 @@ func (r *Run) Caveats(quote func(string) string) (caveats []string) {
 		add(true, fmt.Sprintf("Incomplete at %v: %s.", c.Shape, c.Flaw()))
 	}
 	add(first.Setting("profiler_attached") != "", "Timed with a profiler attached, which slows what it watches.")
+	add(first.Setting("kept_layers") != "", "Not the whole model: only the layers "+quote(first.Setting("kept_layers"))+" ran.")
+	add(first.Setting("one_rank") != "", "Not the whole model: only the first of "+quote(first.Setting("tp_size"))+" ranks ran, with no collectives.")
+	drafts := first.Setting("speculative_num_draft_tokens")
+	add(drafts != "", "A decode step verified "+quote(drafts)+" tokens of each sequence, which all count as accepted.")
 	add(first.Setting("synthetic_kv") != "", "Decode was timed over a made-up KV cache, with no prefill.")
 	said := map[string]bool{}
 	for _, row := range r.rows {

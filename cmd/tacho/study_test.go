@@ -1,9 +1,11 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"tacho/bench/check"
+	"tacho/bench/results"
 )
 
 func TestAPartOfAModelSaysSo(t *testing.T) {
@@ -16,7 +18,10 @@ func TestAPartOfAModelSaysSo(t *testing.T) {
 		prints("only layers [0 1] of 6, on the first of 2 ranks").says("not the whole model's")
 	u.wantColumns("part", "kept_layers one_rank tp_size ep_size", "[0 1] of 6 true 2 2")
 	u.run(1, "compare whole part --fail-above 1000").says("kept_layers", "one_rank")
-	u.run(0, "check --keep-layers 3 --tp 2 --one-rank"+model).ends("PASS")
+	u.run(0, bench+" --result-filename sliced --keep-layers 1 --tp 2 --one-rank")
+	u.run(1, "compare part sliced --fail-above 1000").says("ep_size").prints("Not the whole model")
+	u.run(0, "op list --keep-layers 1"+model).says("only those of layers [0 1] of 6")
+	u.run(0, "check --keep-layers 3 --tp 2 --one-rank"+model).prints("in layers [0 1 2] of 6, on the first").ends("PASS")
 	u.run(0, "info --json --keep-layers 3"+model).prints(`"kept_layers":[0,1,2]`, `"bytes_per_sequence":`)
 
 	u.refuses(2, "bench --model m --one-rank", "--tp-size")
@@ -53,6 +58,17 @@ func TestDraftsAreTimedAndChecked(t *testing.T) {
 	u.run(0, checkFixture+fourDrafts).prints("attn_verify", "against single steps").ends("PASS")
 	u.run(0, "generate --model m --prompt a --output-len 1"+fourDrafts).says("--speculative-num-draft-tokens is ignored")
 	u.refuses(1, "bench --model m --context-length 16 --input-len 5 --output-len 4"+fourDrafts, "13 output tokens")
+
+	u.write("slow", `{"batch_size": 2, "input_len": 5, "output_len": 3, "median_decode_latency": 0.5, "speculative_num_draft_tokens": 7}`)
+	file, err := results.Read(u.path("slow"))
+	must(t, err)
+	if got := file.Runs[0].Cases[0].Timings[results.Decode].Tokens; got != 14 {
+		t.Errorf("a stored step of 2 sequences with 7 drafts counts as %g tokens", got)
+	}
+	o := u.run(0, "check --model m --hunt --speculative-num-draft-tokens 5").ends("PASS")
+	if strings.Count(o.stdout, "hunt: repeats") != 2 {
+		t.Errorf("the hunt is to cover single steps, and those of drafts:\n%s", o.stdout)
+	}
 
 	// Each draft sees those after it, which only such a step can show.
 	u.plant("k.c", "attn_verify portable", "past + row + 1 - key", "past + drafts - key")

@@ -33,6 +33,11 @@ INLINE int64_t latent_slices(const Tensor *q, int threads) {
   return threads % rows == 0 ? threads / rows : ceil_div(4 * threads, rows);
 }
 
+// A row with few keys leaves its later slices empty.
+INLINE int64_t slices_in_use(const LatentRow *a, int64_t slices) {
+  return max(min(slices, (a->keys[0].count + a->keys[1].count) / (2 * LATENT_TILE)), 1);
+}
+
 // The scores of as many keys as fill a vector: [key][SQUAD].
 INLINE vec score_squad(const float *q, const float *keys, int64_t dim) {
   vec sum[LANES] = {0};
@@ -92,6 +97,8 @@ static void store_latent(const LatentRow *a, int64_t row, const float *sums) {
 static void attend_latent(const Job *job, const LatentRow *a, int64_t slices) {
   const int64_t row = job->index / slices, slice = job->index % slices, dim = a->q->shape[2],
                 squads = squads_of(a->q);
+  const int64_t used = slices_in_use(a, slices);
+  if (slice >= used) return;
   float *q = job->local, *tile = q + squads * SQUAD * dim;
   float *sums = slices > 1 ? job->shared + job->index * row_floats(a->y) : tile + LATENT_TILE * dim;
   memset(sums, 0, row_floats(a->y) * sizeof(float));
@@ -100,7 +107,7 @@ static void attend_latent(const Job *job, const LatentRow *a, int64_t slices) {
     unpack(q + h * dim, a->q, head_at(a->q, row, min(h, a->q->shape[1] - 1)), dim);
 
   for (const Keys *keys = a->keys; keys < a->keys + 2; keys++)
-    for (int64_t key = keys->count * slice / slices, end = keys->count * (slice + 1) / slices; key < end;
+    for (int64_t key = keys->count * slice / used, end = keys->count * (slice + 1) / used; key < end;
          key += LATENT_TILE) {
       const int64_t n = min(LATENT_TILE, end - key);
       load_tile(tile, keys, key, n, dim);
@@ -115,7 +122,7 @@ static void merge_latent(const Job *job, const LatentRow *a, int64_t slices) {
   const int64_t v_dim = a->y->shape[2], each = row_floats(a->y);
   const float unit = a->scale * M_LOG2E;
   float *sums = job->shared + job->index * slices * each;
-  for (int64_t at = each; at < slices * each; at += squad_floats(a->y)) {
+  for (int64_t at = each; at < slices_in_use(a, slices) * each; at += squad_floats(a->y)) {
     SquadSums *all = (SquadSums *)(sums + at % each), *more = (SquadSums *)(sums + at);
     const vec top = larger(all->top, more->top);
     const vec old = exp2_of((all->top - top) * unit, EXACT), new = exp2_of((more->top - top) * unit, EXACT);

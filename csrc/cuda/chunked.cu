@@ -22,7 +22,7 @@
 //
 //: ops      delta_rule
 //: rank     40
-//: needs    rows > 16 * seqs                                          "more than 16 rows a sequence"
+//: needs    rows > 16 * seqs || rows - seqs >= 1024                   "more than 16 rows a sequence, or room for a long prompt"
 //: needs    k_dim == 128 && v_dim % 64 == 0                           "keys of 128, and values a multiple of 64"
 //: needs    is(q, bfloat16) && same(q, k, v, y) && bits(state) == 32  "bfloat16 rows, and a float32 state"
 //: needs    aligned(q, k, v, y)                                       "heads aligned to 16 bytes"

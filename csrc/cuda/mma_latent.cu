@@ -49,7 +49,8 @@ DEVICE int2 queries_of(const AttnSparseArgs &a, int most) {
   return make_int2(first, min(first + most, (row + 1) * heads) - 1);
 }
 
-// Each sequence has enough blocks, and at most one spare. Those with the most keys start first.
+// Each sequence has enough blocks, and at most one spare. A prompt's last rows, which have the most keys,
+// start first.
 DEVICE int2 queries_of(const AttnLatentArgs &a, int most) {
   auto first_query = [&](int s) { return get_int(a.row_starts, s) * int(a.q.shape[1]); };
   auto first_block = [&](int s) { return first_query(s) / most + s; };

@@ -30,7 +30,7 @@ var deepSeekV3Sizes = Config{Vocab: 129280, Dim: 7168, FFNDim: 18432, Heads: 128
 
 func readDeepSeekV3(s settings.Object, c *Config) {
 	c.readLatent(s, deepSeekV3Sizes, Latent{QueryRank: 1536, ValueDim: 128})
-	if c.Latent.Turn.Interleaved = s.Flag("rope_interleave", true); s.Null("q_lora_rank") {
+	if c.Latent.Turn.Interleaved = unlessOff(s, "rope_interleave"); s.Null("q_lora_rank") {
 		c.Latent.QueryRank = 0
 	}
 	dense := s.Count("first_k_dense_replace", 3)
@@ -100,7 +100,7 @@ func (c *Config) readGroupedExperts(s settings.Object, groups, topGroups int, sp
 	require(s, "topk_method", "noaux_tc")
 	require(s, "moe_layer_freq", 1.0)
 	e := Experts{Count: 256, Top: 8, FFNDim: s.Size("moe_intermediate_size", 2048), Router: kernels.Router{
-		Scoring: kernels.Sigmoid, Normalize: s.Flag("norm_topk_prob", true), Scale: s.Positive("routed_scaling_factor", 2.5),
+		Scoring: kernels.Sigmoid, Normalize: unlessOff(s, "norm_topk_prob"), Scale: s.Positive("routed_scaling_factor", 2.5),
 		Groups: s.Size("n_group", groups), TopGroups: s.Size("topk_group", topGroups),
 	}}
 	if e.SharedDim = e.FFNDim * s.Count("n_shared_experts", 1); e.SharedDim > settings.MaxSize {
@@ -277,3 +277,6 @@ func (m *deepSeekV3) attention(b *kernels.Builder, x kernels.Tensor, in kernels.
 		return y.Flat()
 	}
 }
+
+// unlessOff reads a flag that is true by default, and that transformers takes for false if it is null.
+func unlessOff(s settings.Object, key string) bool { return s.Flag(key, true) && !s.Null(key) }

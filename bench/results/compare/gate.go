@@ -43,10 +43,14 @@ func (g *gate) takeIn(m match, pairs []pair) {
 		if p.before.Setting("model_digest") != "" && p.after.Setting("model_digest") != "" { // one model may lie in two folders
 			keys = append(slices.Clone(workKeys), "model_digest")
 		}
-		for _, key := range slices.Concat(keys, partKeys) {
+		always := partKeys
+		if p.before.Setting("one_rank") != "" { // whose work is its share
+			always = append(slices.Clone(partKeys), "tp_size", "ep_size")
+		}
+		for _, key := range slices.Concat(keys, always) {
 			before, after := p.before.Setting(key), p.after.Setting(key)
 			// Other tools' rows lack most keys, but a switch is absent when it is off.
-			known := before != "" && after != "" || before == "true" || after == "true" || slices.Contains(partKeys, key) ||
+			known := before != "" && after != "" || before == "true" || after == "true" || slices.Contains(always, key) ||
 				key == "model_overrides" && p.before.Setting("model") != "" && p.after.Setting("model") != ""
 			g.refuse(known && before != after, "the runs differ in "+code(key))
 		}
