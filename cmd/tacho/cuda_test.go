@@ -67,9 +67,8 @@ func TestCUDARunsExperts(t *testing.T) {
 func TestCUDARunsRecentFamilies(t *testing.T) {
 	t.Parallel()
 	verdicts := "XDG_CACHE_HOME=" + t.TempDir()
-	for fixture, flags := range map[string]string{
-		"qwen3.5-moe": "--tp 2 --ep 2", "deepseek-v3": "--page-size 3", "glm-dsa": "--kv-cache-dtype fp8_e4m3", "deepseek-v4": fourDrafts, "gpt-oss": fourDrafts,
-	} {
+	// The kit runs the others, whose ops add little to these.
+	for fixture, flags := range map[string]string{"qwen3.5-moe": "--tp 2 --ep 2", "deepseek-v4": "--kv-cache-dtype fp8_e4m3", "gpt-oss": fourDrafts} {
 		onSimulator(t, fixture, verdicts, "TACHO_SIM_DEVICES=2").run(0, checkFixture+"--skip-self-check "+flags).prints("cuda in bfloat16").ends("PASS")
 	}
 	u := onSimulator(t, "llama", verdicts)

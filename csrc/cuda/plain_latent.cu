@@ -25,5 +25,7 @@ DEVICE void plain_latent(const Args &a) {
   ROLLED for (int d = lane(); d < v_dim; d += 32) put(a.y, head_at(a.y, row, head) + d, sums[d] / total);
 }
 
-KERNEL(plain_attn_latent, 32, Params<AttnLatentArgs>) { plain_latent(p.args); }
-KERNEL(plain_attn_sparse, 32, Params<AttnSparseArgs>) { plain_latent(p.args); }
+#define PLAIN_LATENT(op, Args) \
+  KERNEL(plain_##op, 32, Params<Args>) { plain_latent(p.args); }
+PLAIN_LATENT(attn_latent, AttnLatentArgs)
+PLAIN_LATENT(attn_sparse, AttnSparseArgs)

@@ -39,7 +39,13 @@ func TestEveryVariantMatchesTheReference(t *testing.T) {
 			if dtype.ScaleBlock() > 0 && !slices.Contains(scaledOps, c.Op) {
 				continue
 			}
-			results, err := optest.Checker{Device: dev, DType: dtype}.Check(c)
+			checker := optest.Checker{Device: dev, DType: dtype}
+			if testing.Short() && dtype != kernels.BF16 { // as under emulation, which is for the processor's own code
+				checker.Only = func(_ kernels.Op, variant string) bool {
+					return variant != kernels.Plain && variant != kernels.Unfused && variant != "portable"
+				}
+			}
+			results, err := checker.Check(c)
 			must(t, err)
 			for _, r := range results {
 				if r.Err != nil {
