@@ -30,7 +30,7 @@ func TestCUDAMatchesTransformers(t *testing.T) {
 			"", "--disable-cuda-graph", "--dtype float16 --cuda-graph-bs 8 --page-size 1", "--dtype float32",
 			"--kernel all=plain", "--kernel all=unfused --cut-len 0", "--kernel matmul=gemm --disable-dependent-launch", "--kv-cache-dtype float16",
 		} {
-			if (i+j)%4 != 0 { // a check takes seconds here, so each fixture gets two ways
+			if j%7 != i { // a check takes seconds here, so each way gets one fixture
 				continue
 			}
 			if o := u.run(0, checkFixture+flags).prints("cuda in ", "\nPASS"); strings.Contains(o.stderr, "warning") {

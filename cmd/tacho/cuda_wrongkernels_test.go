@@ -28,7 +28,7 @@ func TestCUDAFailsABiasWithinEachElementsBound(t *testing.T) {
 	t.Parallel()
 	for high, margin := range map[string]float64{"1.02f": 2, "1.01f": 1} {
 		u := onSimulator(t, "llama")
-		u.plant("k.cu", "attn_decode splitkv", "__fdividef(1, total)", "__fdividef("+high+", total)")
+		u.plant("k.cu", "attn_decode splitkv", "__fdividef(1, total + sink", "__fdividef("+high+", total + sink")
 		if f := u.verdict(1, checkCUDAFile).Fault; f.Op != "attn_decode" || f.Value < margin*f.Limit {
 			t.Errorf("for a factor of %s the fault is %+v", high, *f)
 		}

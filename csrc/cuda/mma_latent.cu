@@ -135,7 +135,7 @@ DEVICE void score_squares(float *scores, Tile<T, WIDEST> q, Tile<T, WIDEST> keys
               i++) {  // a pair as a word, since nvcc stores one float2 in halves, which conflict
     float *to = scores + (part * 16 * M + row + sum_row(i % 2)) * PITCH + key + i / 2 * 8 + sum_col();
     const float *pair = sums[i / 2] + i % 2 * 2;
-    *reinterpret_cast<double *>(to) = __hiloint2double(__float_as_int(pair[1]), __float_as_int(pair[0]));
+    *reinterpret_cast<uint64_t *>(to) = uint64_t{__float_as_uint(pair[1])} << 32 | __float_as_uint(pair[0]);
   }
 }
 
