@@ -21,7 +21,7 @@
 
 #include <float.h>
 
-#include "dot.h"
+#include "slices.h"
 
 enum { SLICE_TILE = 32, TEAM = 4, SPAN = 2 * LANES };
 
@@ -121,12 +121,6 @@ INLINE vec score_keys(int type, int team, const float *q, Tile keys, int first) 
   return sums_of(sum);
 }
 
-// Each lane becomes the largest of those that are a multiple of `apart` from it.
-INLINE vec max_across(vec v, int apart) {
-  UNROLL for (int by = apart; by < LANES; by *= 2) v = larger(v, rotate(v, by));
-  return v;
-}
-
 // The keys of a tile that a row sees.
 typedef struct {
   int64_t from, to;
@@ -207,19 +201,13 @@ static void attend_tile(int64_t type, int team, Partial *p, const float *q, Tile
   }
 }
 
-// Each thread gets a slice or more, and about as many as the others.
-INLINE int64_t slices_per_sequence(const AttnArgs *a, int threads) {
-  int64_t seqs = a->lengths.shape[0];
-  return threads % seqs == 0 ? threads / seqs : ceil_div(4 * threads, seqs);
-}
-
 // Some positions of a sequence. A short one uses fewer slices than it may, and the others are empty.
 typedef struct {
   int64_t seq, from, to, used;
 } Slice;
 
 INLINE Slice slice_at(const AttnArgs *a, int threads, int64_t index) {
-  int64_t slices = slices_per_sequence(a, threads), seq = index / slices, i = index % slices;
+  int64_t slices = slices_for_each(a->lengths.shape[0], threads), seq = index / slices, i = index % slices;
   int64_t length = get_int(&a->lengths, seq), start = window_start(a, length - drafts_of(a));
   int64_t tiles = ceil_div(length - start, SLICE_TILE), used = min(slices, ceil_div(tiles, 2));
   return (Slice){seq, start + tiles * i / used * SLICE_TILE,
@@ -280,7 +268,7 @@ static void attend_slice(const Job *job) {
 static void merge_team(const Job *job, int64_t row, int64_t first_head, int team) {
   const AttnArgs *a = job->args;
   const int64_t seq = row / drafts_of(a), first_query = row % drafts_of(a) * a->q.shape[1] + first_head;
-  int64_t slices = slices_per_sequence(a, job->threads), vectors = a->q.shape[2] / LANES;
+  int64_t slices = slices_for_each(a->lengths.shape[0], job->threads), vectors = a->q.shape[2] / LANES;
   Partial *all = partial_of(a, job, seq * slices, first_query);
   for (int64_t s = 1, used = slice_at(a, job->threads, seq * slices).used; s < used; s++) {
     const Partial *p = partial_of(a, job, seq * slices + s, first_query);
@@ -322,7 +310,7 @@ static Plan plan_decode(const void *args, int threads) {
   if (a->k_cache.type != a->v_cache.type || a->k_cache.stride[2] != dim)
     return (Plan){.misfit = "needs keys and values of one type, without gaps"};
   if (a->scale <= 0) return (Plan){.misfit = "needs a positive scale"};
-  int64_t slices = seqs * slices_per_sequence(a, threads);
+  int64_t slices = seqs * slices_for_each(a->lengths.shape[0], threads);
   int64_t parts = slices > 4 * seqs ? a->k_cache.shape[2] : 1;  // many slices are merged a KV head to a job
   return (Plan){
       .phases = {{attend_slice, slices, warm_slice}, {merge_slices, a->q.shape[0] * parts}},

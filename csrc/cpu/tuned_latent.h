@@ -15,6 +15,7 @@
 #pragma once
 
 #include "latent_tile.h"
+#include "slices.h"
 
 enum { SQUAD = 4, SQUAD_KEYS = LANES / SQUAD, LATENT_TILE = 32, SQUAD_VECTORS = REGISTERS / 8 };
 
@@ -27,11 +28,6 @@ typedef struct {
 INLINE int64_t squads_of(const Tensor *t) { return ceil_div(t->shape[1], SQUAD); }
 INLINE int64_t squad_floats(const Tensor *y) { return 2 * LANES + SQUAD * y->shape[2]; }
 INLINE int64_t row_floats(const Tensor *y) { return squads_of(y) * squad_floats(y); }
-
-INLINE int64_t latent_slices(const Tensor *q, int threads) {
-  const int64_t rows = q->shape[0];
-  return threads % rows == 0 ? threads / rows : ceil_div(4 * threads, rows);
-}
 
 // A row with few keys leaves its later slices empty.
 INLINE int64_t slices_in_use(const LatentRow *a, int64_t slices) {
@@ -71,7 +67,7 @@ static void attend_squad(SquadSums *s, const float *q, const float *tile, int64_
     scores[v] = choose(lane_numbers() < (float)(n * SQUAD - v * LANES), all, splat(-INFINITY));
     top = larger(top, scores[v]);
   }
-  UNROLL for (int by = SQUAD; by < LANES; by *= 2) top = larger(top, rotate(top, by));
+  top = max_across(top, SQUAD);
   for (int64_t v = 0; v < vectors; v++) total += scores[v] = exp2_of((scores[v] - top) * unit, EXACT);
   const vec fade = exp2_of((s->top - top) * unit, EXACT);
   s->top = top, s->total = s->total * fade + total;
@@ -139,7 +135,7 @@ static Plan plan_latent(const Tensor *y, const Tensor *q, Latent l, double scale
   if (latent_misfit(l)) return (Plan){.misfit = latent_misfit(l)};
   if (y->shape[2] % LANES) return (Plan){.misfit = "needs values that are whole vectors"};
   if (scale <= 0) return (Plan){.misfit = "needs a positive scale"};
-  const int64_t slices = latent_slices(q, threads);
+  const int64_t slices = slices_for_each(q->shape[0], threads);
   merge.jobs = q->shape[0], attend.jobs = merge.jobs * slices;
   return (Plan){.phases = {attend, slices > 1 ? merge : (Phase){0}},
                 .shared_floats = slices > 1 ? attend.jobs * row_floats(y) : 0,
@@ -149,14 +145,14 @@ static Plan plan_latent(const Tensor *y, const Tensor *q, Latent l, double scale
 #define LATENT_VARIANT(op, Args)                                                            \
   static void op##_attend(const Job *job) {                                                 \
     const Args *a = job->args;                                                              \
-    const int64_t slices = latent_slices(&a->q, job->threads);                              \
+    const int64_t slices = slices_for_each(a->q.shape[0], job->threads);                    \
     const LatentRow row = op##_row(a, job->index / slices);                                 \
     attend_latent(job, &row, slices);                                                       \
   }                                                                                         \
   static void op##_merge(const Job *job) {                                                  \
     const Args *a = job->args;                                                              \
     const LatentRow row = op##_row(a, job->index);                                          \
-    merge_latent(job, &row, latent_slices(&a->q, job->threads));                            \
+    merge_latent(job, &row, slices_for_each(a->q.shape[0], job->threads));                  \
   }                                                                                         \
   static Plan op##_plan(const void *args, int threads) {                                    \
     const Args *a = args;                                                                   \

@@ -14,7 +14,7 @@ type Indexer struct {
 
 func (c *Config) readIndexer(s settings.Object, defaults Indexer) {
 	c.Indexer = &Indexer{s.Size("index_n_heads", defaults.Heads), s.Size("index_head_dim", 128), s.Size("index_topk", defaults.Top)}
-	if x, ropeDim := c.Indexer, 2*len(c.Rope.Freqs); x.Dim < ropeDim || x.Dim > maxHeadDim || x.Heads*x.Dim > settings.MaxSize {
+	if x, ropeDim := c.Indexer, c.Rope.dim(); x.Dim < ropeDim || x.Dim > maxHeadDim || x.Heads*x.Dim > settings.MaxSize {
 		s.Fail("index_head_dim is %d, but must lie from the rope's %d to %d, and all index_n_heads together within %d", x.Dim, ropeDim, maxHeadDim, settings.MaxSize)
 	}
 }
