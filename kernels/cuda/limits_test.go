@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"fmt"
+	"io"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ func addModel(t *testing.T, w *op.Workbench, id, overrides string, o engine.Opti
 	t.Helper()
 	ckpt, err := checkpoint.Open(t.Context(), id, checkpoint.Options{Dummy: true, Overrides: overrides})
 	must(t, err)
-	o.DType, o.MaxSeqs = kernels.BF16, 128
+	w.Log, o.DType, o.MaxSeqs = io.Discard, kernels.BF16, 128
 	for _, s := range steps {
 		must(t, w.AddModel(ckpt.Config, o, s))
 	}
