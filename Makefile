@@ -136,11 +136,12 @@ lint: $(if $(CUDA_HOME),fatbin)
 	$(PYTHON) -m mypy --strict --ignore-missing-imports --follow-imports=skip --allow-untyped-decorators bench kernels testdata/openai_client.py
 	$(PYTHON) -m mypy --strict --ignore-missing-imports --allow-untyped-decorators csrc/sim/witness
 
-# tacho beside llama.cpp. It needs cmake, npm, and Python's gguf package.
+# tacho beside llama.cpp, and beside the llama-batched-bench of ik_llama.cpp that IK_LLAMA names. It needs cmake, npm, and Python's gguf package.
 MODELS ?= HuggingFaceTB/SmolLM2-135M Qwen/Qwen3-0.6B meta-llama/Llama-3.2-1B
+COMPARE = $(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho $(if $(IK_LLAMA),--ik-llama '$(IK_LLAMA)') --model $(MODELS)
 bench: tacho
-	$(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho --model $(MODELS)
-	$(PYTHON) bench/peers/compare_cpu.py --tacho bin/tacho --model $(MODELS) --int8
+	$(COMPARE)
+	$(COMPARE) --int8
 
 clean:
 	rm -rf bin build kernels/cuda/tacho.fatbin

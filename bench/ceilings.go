@@ -71,7 +71,7 @@ func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 		return nil, nil
 	}
 	c, byType := *cmp.Or(earlier, &ceilings{}), map[kernels.DType]kernels.Ceilings{}
-	for _, rows := range []int{1, 2} { // decode and prefill
+	for _, rows := range []int{1, min(64, e.Budget.PrefillRows, e.Budget.Context)} { // decode, and a prefill long enough for the quickest products
 		batch := []kernels.Extent{{New: rows}}
 		ops, err := e.Runner.Record(batch)
 		if err == nil {

@@ -44,7 +44,6 @@ func timeShare(b *testing.B, e *engine.Engine, batch int, r engine.Request) {
 		start := time.Now()
 		generate(b, e, slices.Repeat([]engine.Request{r}, batch)...)
 		took, cost := time.Since(start), e.Result.Trace().Cost()
-		cost.Saved = 0
 		for unit, c := range map[string]kernels.Ceilings{"%-of-best": ceilings, "%-of-usual": ceilings.Usual()} {
 			floor, _ := c.Floor(cost)
 			shares[unit] = append(shares[unit], 100*floor/took.Seconds())

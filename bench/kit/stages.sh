@@ -10,7 +10,7 @@
 
 # What a short run should not miss comes first.
 # shellcheck disable=SC2034
-all_stages=(driver conformance headline targets variants fixtures shapes overlap witnesses ceilings ops sweep formats models families server files nccl sanitizer parallel pytorch flashinfer)
+all_stages=(driver conformance headline targets variants fixtures shapes overlap witnesses ceilings ops sweep formats models families server files nccl sanitizer parallel pytorch flashinfer threads)
 
 # These get so many times a stage's limit. The first autotunes four models.
 # shellcheck disable=SC2034
@@ -219,7 +219,7 @@ stage_pytorch() {
     as_given python3 "$kit/torch_one_batch.py" "${flags[@]}" | tee -a "$results/results.jsonl"
 }
 
-# It comes last, since nvcc takes minutes of processor time for FlashInfer's attention. What it has compiled is kept for another run.
+# It comes late, since nvcc takes minutes of processor time for FlashInfer's attention. What it has compiled is kept for another run.
 stage_flashinfer() {
   [ -n "${CUDA_HOME:-}" ] || have nvcc
   have python3
@@ -229,6 +229,19 @@ stage_flashinfer() {
   for name in "${adapters[@]}"; do files+=("$kit/flashinfer/$name.cu"); done
   tacho ab --device cuda --load-format dummy --model-path meta-llama/Llama-3.2-1B --json-model-override-args "$(overrides)" \
     --autotune off "${sizes[@]}" --b "${files[@]}" | tee "$results/flashinfer.txt"
+}
+
+# The CPU device, from one thread up to all.
+stage_threads() {
+  local threads=1 all sizes=(--input-len 512 --output-len 16)
+  if $simulated; then sizes=(--input-len 4 --output-len 2); fi
+  all=$(nproc)
+  while true; do
+    tacho bench --device cpu --threads $threads --load-format dummy --model-path HuggingFaceTB/SmolLM2-135M --json-model-override-args "$(overrides)" \
+      --batch-size 1 "${sizes[@]}" --result-filename "$results/threads.jsonl" || return 1
+    ((threads < all)) || return 0
+    threads=$((2 * threads < all ? 2 * threads : all))
+  done
 }
 
 stage_nccl() {

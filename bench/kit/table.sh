@@ -49,6 +49,11 @@ served() {
     v["run_name"], v["batch_size"], 1000 * v["last_ttft"], v["output_throughput"] }'
 }
 
+threads() {
+  rows "$1" '{ printf "CPU, %3d threads: prefill %7.0f token/s, %3.0f%% of the limit; decode %7.3f ms, %3.0f%%\n", v["threads"], v["prefill_throughput"],
+    100 * v["prefill_floor"] / v["prefill_latency"], 1000 * v["median_decode_latency"], 100 * v["decode_floor"] / v["median_decode_latency"] }'
+}
+
 # ceilings prints those of each result row.
 ceilings() {
   sed -nE 's/.*"dtype": "([a-z0-9]+)".*"ceilings": \{"flop_per_s": ([^,]+), "gb_per_s": ([^}]+)\}.*/\1 \2 \3/p' "$1" |
@@ -60,6 +65,7 @@ if [ -s ceilings.jsonl ]; then ceilings ceilings.jsonl; fi
 if [ -s results.jsonl ]; then figures results.jsonl; fi
 if [ -s targets.txt ]; then targets targets.txt; fi
 if [ -s server.jsonl ]; then served server.jsonl; fi
+if [ -s threads.jsonl ]; then threads threads.jsonl; fi
 if [ -e simulated ]; then echo "This ran on the simulator: no figure above is a GPU's."; fi
 left=$(stages '$2 == "CUT" || $2 == "LEFT" { printf " %s", $1 }')
 if [ -n "$left" ]; then printf 'To run the stages that are left:\n%s%s\n' "$2" "$left"; fi

@@ -30,19 +30,23 @@ func (w *Workbench) sizes(ctx context.Context, op, variant string, types []kerne
 		runs = runs || takes
 		return takes
 	}}
-	add := func(name string, c model.Config, o engine.Options) error {
-		o.Preferred, o.Kernels, runs = []string{variant}, nil, false
-		e, err := engine.OpenShapes(firstRank{w.Device, w.Ranks}, c, o)
-		if err == nil {
-			err = plan.AddSizes(e)
-		}
+	open := func(c model.Config, o engine.Options) (*engine.Engine, error) {
+		o.Preferred, o.Kernels = []string{variant}, nil
+		return engine.OpenShapes(firstRank{w.Device, w.Ranks}, c, o)
+	}
+	add := func(name string, e *engine.Engine) error {
+		runs = false
+		err := plan.AddSizes(e)
 		if runs {
 			models = append(models, name)
 		}
 		return err
 	}
 	if w.model != nil {
-		err = add("the model", w.model.Config, w.model.Budget.Options)
+		e, err := open(w.model.Config, w.model.Budget.Options)
+		if err == nil {
+			err = add("the model", e)
+		}
 		return plan.Cases, models, err
 	}
 	for _, t := range types {
@@ -58,10 +62,12 @@ func (w *Workbench) sizes(ctx context.Context, op, variant string, types []kerne
 			if err != nil {
 				return nil, nil, err
 			}
-			if ckpt.Config.Quantization = (model.Quantization{}); !hasOp(w.Device, ckpt.Config, o, op, variant) {
+			ckpt.Config.Quantization = model.Quantization{}
+			e, refusal := open(ckpt.Config, o) // not every family takes every type
+			if refusal != nil || !hasOp(e, op) {
 				continue
 			}
-			if err := add(id, ckpt.Config, o); err != nil {
+			if err := add(id, e); err != nil {
 				return nil, nil, err
 			}
 			if runs {
@@ -72,13 +78,8 @@ func (w *Workbench) sizes(ctx context.Context, op, variant string, types []kerne
 	return plan.Cases, models, nil
 }
 
-// hasOp reports whether a model can take the Options, and then has the op in some step, be it as a part of another.
-func hasOp(dev kernels.Device, c model.Config, o engine.Options, name, variant string) bool {
-	o.Preferred = []string{variant}
-	e, err := engine.OpenShapes(dev, c, o)
-	if err != nil {
-		return false
-	}
+// hasOp reports whether some step of a model has the op, be it as a part of another.
+func hasOp(e *engine.Engine, name string) bool {
 	var within func(kernels.Op) bool
 	within = func(op kernels.Op) bool { return op.Def.Name == name || slices.ContainsFunc(op.Parts, within) }
 	return slices.ContainsFunc([]int{1, 2, usualDrafts}, func(rows int) bool {

@@ -28,7 +28,6 @@ type timing struct {
 	*subject
 	variant    string
 	multiplies kernels.DType
-	saves      float64 // as [kernels.Variant] has it
 	cold       bool
 	repeats    int       // of the op in each sample
 	seconds    []float64 // that the op took, by sample
@@ -116,7 +115,7 @@ func (w stopwatch) rotate(ctx context.Context, operands *snapshot.Snapshot, n in
 		t.multiplies = kernels.F32
 		for _, op := range lowered[t] {
 			if op.Cost(t.batch).FLOPs > 0 {
-				t.multiplies, t.saves = op.Multiplies(), op.Saves
+				t.multiplies = op.Multiplies()
 				break
 			}
 		}

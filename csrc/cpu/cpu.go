@@ -71,27 +71,23 @@ var variants = sync.OnceValue(func() map[string][]Variant {
 	}
 	for _, list := range byOp {
 		slices.SortFunc(list, func(a, b Variant) int {
-			return cmp.Or(cmp.Compare(C.tacho_rank(b.c), C.tacho_rank(a.c)), cmp.Compare(a.Name, b.Name))
+			return cmp.Or(cmp.Compare(b.c.tier, a.c.tier), cmp.Compare(a.Name, b.Name))
 		})
 	}
 	return byOp
 })
 
-// Unsupported says why v cannot run an op with these arguments here, or nothing if it can.
-func (v Variant) Unsupported(args []byte) string { return v.Plan(1, args).Unsupported }
-
 // A Plan is what a Variant says of an op.
 type Plan struct {
 	Unsupported string
-	Rounds      int64   // the type that it rounds activations to, or zero
-	Saves       float64 // the share of the multiplications that it does without
-	Slow        bool    // another variant should run the op
+	Rounds      int64 // the type that it rounds activations to, or zero
+	Slow        bool  // another variant should run the op
 }
 
 // Plan asks v how it would run an op on that many threads.
 func (v Variant) Plan(threads int, args []byte) Plan {
 	plan := C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads))
-	return Plan{C.GoString(plan.misfit), int64(plan.rounds), float64(plan.saves), bool(plan.slow)}
+	return Plan{C.GoString(plan.misfit), int64(plan.rounds), bool(plan.slow)}
 }
 
 // A Pool is the threads that run Programs, one at a time.

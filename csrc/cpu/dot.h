@@ -1,6 +1,7 @@
 // Products of weights and inputs, by the best instructions that a unit has.
 //
 // A word of 32 bits holds one float32 input, two of bfloat16 or four of int8.
+// With INT16_DOTS, bfloat16 is first turned into integers of the same width.
 // A dot adds, in each lane, the products of two such words.
 #pragma once
 
@@ -12,15 +13,22 @@
 #ifndef INT8_DOTS
 #define INT8_DOTS 0
 #endif
+#ifndef INT16_DOTS
+#define INT16_DOTS 0
+#endif
 
 // Why this unit's dots do not take weights of a type as they lie, or nothing if they do.
 INLINE const char *dot_misfit(int64_t type) {
-  if (is_scaled(type) && !BF16_DOTS && !INT8_DOTS) return "needs weights without block scales";
-  return BF16_DOTS && type != BF16 ? "needs bfloat16" : INT8_DOTS && type != I8 ? "needs int8" : 0;
+  if (BF16_DOTS || INT16_DOTS) return type != BF16 ? "needs bfloat16" : 0;
+  if (INT8_DOTS) return type != I8 ? "needs int8" : 0;
+  return is_scaled(type) ? "needs weights without block scales" : 0;
 }
 
 // The type that inputs are given before they meet weights of a type.
-INLINE int64_t input_type(int64_t type) { return type == I8 ? I8 : BF16_DOTS ? BF16 : F32; }
+INLINE int64_t input_type(int64_t type) { return type == I8 ? I8 : BF16_DOTS || INT16_DOTS ? BF16 : F32; }
+
+// Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
+INLINE bool rounds_in_vain(int64_t rows) { return BF16_DOTS && rows < 4; }
 
 // VNNI takes one side unsigned, so its weights are raised by this, and the sums start lower to match.
 enum { WEIGHT_OFFSET = INT8_DOTS && LANES == 16 ? 128 : 0 };
@@ -63,12 +71,16 @@ INLINE ivec dot_int8(ivec sum, ivec x, ivec w) {
 #endif
 }
 
-// sum + x·w for words of a type, here and now. The sums of int8 are integers in a vec's bits.
+// sum + x·w for words of a type, here and now. Sums of integers are integers in a vec's bits.
 INLINE vec dot(int type, vec sum, vec x, vec w) {
   if (type == F32) return multiply_add(sum, x, w);
   if (type == I8) sum = (vec)dot_int8((ivec)sum, (ivec)x, (ivec)w);
 #if BF16_DOTS
   if (type == BF16) sum = _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)w);
+#elif INT16_DOTS && LANES == 16
+  if (type == BF16) sum = (vec)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
+#elif INT16_DOTS
+  if (type == BF16) sum = (vec)((ivec)sum + (ivec)_mm256_madd_epi16((__m256i)x, (__m256i)w));
 #endif
   KEEP(sum);
   return sum;

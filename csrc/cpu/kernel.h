@@ -36,21 +36,20 @@ typedef struct {
   Phase phases[MAX_PHASES];
   int64_t shared_floats, local_floats;
   int64_t rounds;  // BF16 if it rounds activations to that before it multiplies them
-  float saves;     // the share of the op's multiplications that it does without
   bool slow;       // it can run the op, but another variant should
 } Plan;
 
-// What a variant needs of the processor. tacho_rank says which of those that fit is the default.
+// What a variant needs of the processor. Of those that fit and are not slow, the last is the default.
 typedef enum {
   TIER_PLAIN,
   TIER_PORTABLE,
   TIER_AVX2,
+  TIER_AVX2_INT16,
   TIER_AVX512,
-  TIER_AVX512_BF16,
   TIER_AVX512_VNNI,
+  TIER_AVX512_BF16,
   TIER_NEON,
   TIER_NEON_DOT,
-  TIER_AVX512_ADDERS,  // AVX-512 with adders beside the multipliers, as AMD's has
 } Tier;
 
 typedef struct Variant {

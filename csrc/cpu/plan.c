@@ -14,8 +14,6 @@ static const char *lacking(Tier tier) {
     return "needs a processor with AVX-512 F, VL, BW and DQ";
   if (tier == TIER_AVX512_BF16 && !HAS("avx512bf16")) return "needs a processor with AVX-512 BF16";
   if (tier == TIER_AVX512_VNNI && !HAS("avx512vnni")) return "needs a processor with AVX-512 VNNI";
-  if (tier == TIER_AVX512_ADDERS && !__builtin_cpu_is("amd"))
-    return "needs a processor that adds while it multiplies, as AMD's do";
 #elif defined __aarch64__
   if (tier == TIER_NEON_DOT && !(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
     return "needs a processor with NEON's dot products";
@@ -23,8 +21,14 @@ static const char *lacking(Tier tier) {
   return 0;
 }
 
-// Rounding inputs to bfloat16 costs accuracy, so it waits to be asked for.
-int tacho_rank(const Variant *v) { return v->tier == TIER_AVX512_BF16 ? 2 * TIER_AVX512 - 1 : 2 * v->tier; }
+// Dots of bfloat16 have been timed only on AMD's processors, where they double the rate of multiplying.
+static bool gains_nothing(Tier tier, const Plan *plan) {
+#ifdef __x86_64__
+  return tier == TIER_AVX512_BF16 && !(plan->rounds && __builtin_cpu_is("amd"));
+#else
+  return false;
+#endif
+}
 
 typedef struct {
   const Variant *variant;
@@ -48,5 +52,6 @@ Plan tacho_plan(const Variant *v, const void *args, int threads) {
   for (int i = 0; i < MAX_PHASES && !p.plan.misfit; i++)
     if (p.plan.phases[i].run ? p.plan.phases[i].jobs < 1 : i == 0)
       p.plan.misfit = "plans a phase with no job";
+  p.plan.slow |= gains_nothing(v->tier, &p.plan);
   return p.plan;
 }

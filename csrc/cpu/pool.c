@@ -2,9 +2,10 @@
 //
 // A step's jobs are numbered from the first op to the last. A thread draws the
 // next number, waits until every job of the earlier phases is done, and runs
-// it. Two counters are all that threads share. One that wakes late costs
-// nothing, and one that waits knows its next job and prefetches for it. But one
-// that loses its core holds up the others, so there should be a core for each.
+// it. Threads share two counters, and poll neither: the one that ends a phase
+// says so in a line of its own. One that wakes late costs nothing, and one that
+// waits knows its next job and prefetches for it. But one that loses its core
+// holds up the others, so there should be a core for each.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
@@ -38,6 +39,7 @@ typedef struct {
 struct Pool {
   _Alignas(LINE) _Atomic int64_t drawn;
   _Alignas(LINE) _Atomic int64_t done;
+  _Alignas(LINE) _Atomic int64_t released;  // what done was when the last phase ended
   _Alignas(LINE) _Atomic int64_t step;
   _Atomic(Program *) program;  // the running one
   _Atomic int working;         // threads that may be looking at it
@@ -92,7 +94,7 @@ void tacho_relax(int64_t polls) {
 }
 
 static void await_done(Pool *pool, int64_t jobs) {
-  for (int64_t polls = 0; pool->done < jobs; polls++) tacho_relax(polls);
+  for (int64_t polls = 0; pool->released < jobs; polls++) tacho_relax(polls);
 }
 
 // After a fault the remaining jobs are only counted.
@@ -125,12 +127,14 @@ static void work(Worker *me, Program *p) {
                part_of(me->local, s, s->local_floats),
                s != before};
     if (s->phase.warm) {
-      for (int64_t turn = 0; pool->done < s->first && s->phase.warm(&job, turn); turn++) continue;
+      for (int64_t turn = 0; pool->released < s->first && s->phase.warm(&job, turn); turn++) continue;
     }
     await_done(pool, s->first);
     if (p->timed && !number) p->begin_nanos = nanos() - p->start_nanos;
     run_job(p, s, &job);
-    if (++pool->done == s->end && p->timed && s->ends_op) p->ops[s->op].end_nanos = nanos() - p->start_nanos;
+    if (++pool->done < s->end) continue;
+    if (p->timed && s->ends_op) p->ops[s->op].end_nanos = nanos() - p->start_nanos;
+    atomic_store_explicit(&pool->released, s->end, memory_order_release);
   }
 }
 
@@ -172,7 +176,7 @@ void tacho_program_start(Program *p, int64_t first, int64_t end) {
   p->signal = 0;
   p->from = p->stages + p->ops[first].first_stage;
   p->until = end < p->op_count ? p->stages[p->ops[end].first_stage].first : p->jobs;
-  pool->drawn = pool->done = p->from->first;
+  pool->drawn = pool->done = pool->released = p->from->first;
   pool->program = p;
   announce_step(pool);
 }

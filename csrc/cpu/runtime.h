@@ -6,9 +6,6 @@
 // Every variant, as a list.
 const Variant *tacho_variants(void);
 
-// Of the variants that fit an op, that of the highest rank is the default.
-int tacho_rank(const Variant *);
-
 // The variant's plan for an op, or why it has none on this processor.
 Plan tacho_plan(const Variant *, const void *args, int threads);
 

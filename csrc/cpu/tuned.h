@@ -1,10 +1,15 @@
 // The tuned variants. They are written once over vec.h, and each isa_*.c
-// compiles them under its own name. One for dots of int8 or bfloat16 has fewer.
+// compiles them under its own name. One for dots of integers or bfloat16 has fewer.
 #include "tuned_ceilings.h"
+
+#if INT16_DOTS
+#include "tuned_int16.h"
+#else
 #include "tuned_experts.h"
 #include "tuned_linear.h"
+#endif
 
-#if !INT8_DOTS
+#if !INT8_DOTS && !INT16_DOTS
 #include "tuned_add.h"
 #include "tuned_attn_decode.h"
 #include "tuned_attn_prefill.h"
@@ -15,7 +20,7 @@
 #include "tuned_score.h"
 #endif
 
-#if !INT8_DOTS && !BF16_DOTS
+#if !INT8_DOTS && !INT16_DOTS && !BF16_DOTS
 #include "tuned_causal_conv.h"
 #include "tuned_delta_rule.h"
 #include "tuned_gated_norm.h"

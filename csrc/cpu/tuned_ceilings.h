@@ -55,7 +55,7 @@ static Plan plan_read(const void *args, int threads) {
 static Plan plan_multiply(const void *args, int threads) {
   const char *misfit = dot_misfit(((const CeilingArgs *)args)->way);
   if (misfit) return (Plan){.misfit = misfit};
-  return (Plan){.phases = {{multiply_all, 64 * threads}}, .rounds = BF16_DOTS ? BF16 : 0};
+  return (Plan){.phases = {{multiply_all, 64 * threads}}, .rounds = input_type(BF16) == BF16 ? BF16 : 0};
 }
 
 VARIANT(read_ceiling, ISA, TIER, plan_read)

@@ -143,7 +143,8 @@ static Plan plan_experts(const Experts *e, int threads, void (*run)(const Job *)
   const int64_t sorted = sizeof(Sorted) + (pairs + e->count) * sizeof(int32_t) + groups * sizeof(Group);
   return (Plan){.phases = {{run, threads * min(max(1, bytes / threads >> 20), JOBS_A_THREAD)}},
                 .local_floats = group_floats(&l) + sorted / sizeof(float),
-                .rounds = BF16_DOTS ? BF16 : 0};
+                .rounds = BF16_DOTS ? BF16 : 0,
+                .slow = rounds_in_vain(pairs / e->count)};
 }
 
 INLINE Experts expert_matmul_experts(const ExpertMatmulArgs *a) {

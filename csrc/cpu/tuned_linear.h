@@ -76,7 +76,8 @@ static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
     int64_t runs = min(col_blocks(l), threads * max(1, bytes / threads >> 20));
     return (Plan){.phases = {{jobs.few_rows, runs, jobs.warm}},
                   .local_floats = copy_floats(l) + FEW_ROWS * BLOCK_COLS,
-                  .rounds = rounds};
+                  .rounds = rounds,
+                  .slow = rounds_in_vain(rows)};
   }
   // Enough jobs that threads finish together, as long as each has several tiles to spread its reading of w
   // over.

@@ -69,13 +69,13 @@ func (d *device) listBlocks(n int, given []uint64) (kernels.Tensor, error) {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// time runs the variant of a ceiling's work that has the most advanced instructions.
+// time runs the default variant of a ceiling's work.
 func (d *device) time(op string, args []byte) (seconds float64, err error) {
 	variants := native.Variants(op)
-	best := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Unsupported(args) == "" })
-	if dots := slices.IndexFunc(variants, func(v native.Variant) bool { return v.Plan(1, args).Rounds != 0 }); dots >= 0 {
-		best = dots
-	}
+	best := slices.IndexFunc(variants, func(v native.Variant) bool {
+		plan := v.Plan(1, args)
+		return plan.Unsupported == "" && !plan.Slow
+	})
 	p, err := d.pool.NewProgram([]native.Call{{Variant: variants[best], Args: args}}, false)
 	if err != nil {
 		return 0, err

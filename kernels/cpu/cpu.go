@@ -136,7 +136,7 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 		if at := d.fileOf(v.Name); at >= 0 {
 			plan.Unsupported = cmp.Or(op.Untaken(d.files[at].takes), plan.Unsupported)
 		}
-		*list = append(*list, kernels.Variant{Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds), Saves: plan.Saves})
+		*list = append(*list, kernels.Variant{Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds)})
 	}
 	all = append(all, slow...)
 	d.vet(op, all)
