@@ -7,6 +7,8 @@
 
 enum {
   TILE_ROWS = 6,
+  SCALED_ROWS =
+      REGISTERS == 32 ? 8 : TILE_ROWS,  // block-scaled weights cost more to load, so more rows share them
   FEW_ROWS = 16,
   JOB_ROWS = 240,  // at most
   STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
@@ -16,8 +18,10 @@ enum {
 };
 
 // The sums of a tile fill the registers that the products leave.
-INLINE int tile_rows(int type) { return type == I8 && !INT8_DOTS ? 4 : TILE_ROWS; }
-INLINE int tile_vectors(int rows) { return REGISTERS == 32 || rows <= 2 ? 4 : 2; }
+INLINE int tile_rows(int type) {
+  return is_scaled(type) ? SCALED_ROWS : type == I8 && !INT8_DOTS ? 4 : TILE_ROWS;
+}
+INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS : 2) ? 4 : 2; }
 
 // How far along its panel an input is.
 INLINE int64_t bytes_before(int64_t type, int64_t k) {
@@ -107,7 +111,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     const char *x = o->x + block * sizeof(float),
                *end = o->x + min(block + scale_block(type), to) * sizeof(float);
     int64_t at = code_at(type, 0, block);
-    vec sum[TILE_ROWS][4];
+    vec sum[SCALED_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
       UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
@@ -140,7 +144,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
 INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from,
                                  int64_t to) {
   if (!from) memset(sums, 0, rows * BLOCK_COLS * sizeof(float));
-  UNROLL for (int n = 1; n <= TILE_ROWS; n++) {
+  UNROLL for (int n = 1; n <= SCALED_ROWS; n++) {
     for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
       multiply_scaled_tile(type, n, sums, o, v, from, to);
   }
@@ -175,8 +179,9 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
 static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, const char *copy,
                     float *sums) {
   const int64_t type = l->w->type, depth = l->w->shape[1];
-  const int64_t tiles = ceil_div(to - from, tile_rows(type)), height = ceil_div(to - from, tiles);
   const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
+  const int64_t tiles = ceil_div(to - from, tile_rows(widens ? F32 : type)),
+                height = ceil_div(to - from, tiles);
   // Nothing prefetches a job's first stretch, so it is short unless many tiles make up for the wait.
   const int64_t stretch = tiles == 1 ? depth : widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
   const int64_t lead =

@@ -8,9 +8,9 @@
 // Mapping:   one phase rounds x to integers, in tiles. In the next a job takes a
 //            block of rows and panels, rounds a piece of its weights into the
 //            first cache, and runs all its tiles over them.
-// Bound:     dots. Wins from about 12 rows.
+// Bound:     dots. Wins from about 12 rows, or 24 in AVX2.
 // Numerics:  each piece of a row of x or of w is scaled to a length below 2^15, so
-//            no sum can overflow. A usual value then keeps 12 bits, where bfloat16
+//            no sum can overflow. A usual value then keeps 11 bits, where bfloat16
 //            has 8, and most weights are exact. But a value far below its neighbours
 //            keeps fewer. So the error of each sum is estimated, and where it is not
 //            well within bfloat16's, the row is multiplied again in float32.
@@ -25,14 +25,14 @@
 enum {
   TILE_ROWS = 6,
   TILE_VECTORS = REGISTERS / 8,
-  VECTORS = BLOCK_COLS / LANES,  // of a block
-  JOB_ROWS = 516,                // at most
-  ENOUGH_ROWS = 16,              // to pay for rounding the weights
+  VECTORS = BLOCK_COLS / LANES,         // of a block
+  JOB_ROWS = 516,                       // at most
+  ENOUGH_ROWS = LANES == 16 ? 16 : 32,  // to pay for rounding the weights
 };
 
 // A piece of a tile's rows of x, and of a block's columns of w. A value is its integer times its step.
 typedef struct {
-  float step[TILE_ROWS], length[TILE_ROWS];  // the length is of the whole row, up to this piece's end
+  float step[TILE_ROWS], length[TILE_ROWS];  // the second bounds the row's, up to this piece's end
   _Alignas(64) int16_t values[TILE_ROWS][PIECE];
 } Inputs;
 
@@ -54,8 +54,12 @@ INLINE Inputs *inputs_at(const Linear *l, const Job *job, int64_t k, int64_t til
   return (Inputs *)job->shared + k / PIECE * tiles_of(l) + tile;
 }
 
-// More than the squares of a piece can lose by underflow.
-#define LOST_SQUARES 0x1p-116f
+// The least power of two that brings a length below 2^15, from its square; or an infinity. The margins cover
+// rounding and underflow. A bfloat16 of 128 steps or more is a whole number of them.
+INLINE vec step_for(vec squares) {
+  const uvec exponent = (uvec)(squares * 1.001f + 0x1p-116f) >> 23 & 0xff;
+  return choose(exponent < 0xff, (vec)(((exponent + 127) / 2 - 14) << 23), splat(INFINITY));
+}
 
 static const float *normed_row(const Linear *l, Local *local, int64_t r) {
   Tensor row = *l->x;
@@ -74,13 +78,13 @@ INLINE vec pair_int16(vec low, vec high) {
 static void round_inputs(const Linear *l, const Job *job) {
   for (int r = 0; r < TILE_ROWS; r++) {
     const float *x = normed_row(l, (Local *)job->local, min(job->index * TILE_ROWS + r, l->x->shape[0] - 1));
-    float all_squares = 0;
+    float squares = 0;
     for (int64_t k = 0; k < l->x->shape[1]; k += PIECE, x += PIECE) {
       Inputs *in = inputs_at(l, job, k, job->index);
       vec each = {0};
       UNROLL for (int i = 0; i < PIECE; i += LANES) each += load(x + i) * load(x + i);
-      const float squares = sum_of(each) + LOST_SQUARES, step = sqrtf(squares) / 32700, inverse = 1 / step;
-      in->step[r] = step, in->length[r] = sqrtf(all_squares += squares);
+      const float step = step_for(splat(sum_of(each)))[0], inverse = 1 / step;
+      in->step[r] = step, in->length[r] = sqrtf(squares += (0x1p15f * step) * (0x1p15f * step));
       UNROLL for (int i = 0; i < PIECE; i += 2 * LANES) {
         const vec a = load(x + i) * inverse, b = load(x + i + LANES) * inverse;
         store(in->values[r] + i, pair_int16(SHUFFLE(a, b, EVEN), SHUFFLE(a, b, ODD)));
@@ -119,7 +123,7 @@ INLINE const char *take_turn(Coming *c) {
   return c->panels.at[turn % BLOCK_PANELS] + turn / BLOCK_PANELS * c->pace * (PIECE / 2);
 }
 
-// Rounds n inputs of a tile's vectors. Steps are powers of two, so a weight of 128 steps or more is exact.
+// Rounds n inputs of a tile's vectors.
 INLINE void round_weights(Weights *w, Panels panels, int first, int64_t n, Coming *coming) {
   const uint64_t pace = coming->pace;
   vec squares[TILE_VECTORS][2] = {0}, inverse[TILE_VECTORS];
@@ -132,9 +136,7 @@ INLINE void round_weights(Weights *w, Panels panels, int first, int64_t n, Comin
     }
   }
   UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-    // Halving an exponent takes the square root, rounded down to a power of two.
-    const uvec exponent = (uvec)(squares[v][0] + squares[v][1] + LOST_SQUARES) >> 23 & 0xff;
-    const vec step = choose(exponent < 0xff, (vec)(((exponent + 127) / 2 - 14) << 23), splat(INFINITY));
+    const vec step = step_for(squares[v][0] + squares[v][1]);
     w->step[first + v] = step, w->coarsest[first + v] = larger(w->coarsest[first + v], step),
                     inverse[v] = 1 / step;
   }

@@ -4,7 +4,7 @@
 //   q                 [rows, heads, dim]
 //   k_cache, v_cache  [pages, page_size, kv_heads, dim]
 //
-// Mapping:   a job takes ROPE_ROWS rows.
+// Mapping:   a job takes up to ROPE_ROWS rows, and fewer if that leaves a thread idle.
 // Bound:     memory.
 // Numerics:  float32, with one rounding on store.
 // Limits:    half a head is a whole number of vectors.
@@ -41,8 +41,8 @@ static void rotate_head(const RopeKvWriteArgs *a, int64_t row, int64_t head, con
 
 static void rope_rows(const Job *job) {
   const RopeKvWriteArgs *a = job->args;
-  int64_t heads = a->q.shape[1], kv_heads = a->k_cache.shape[2];
-  for (int64_t r = job->index * ROPE_ROWS; r < min(a->q.shape[0], (job->index + 1) * ROPE_ROWS); r++) {
+  int64_t rows = a->q.shape[0], heads = a->q.shape[1], kv_heads = a->k_cache.shape[2];
+  for (int64_t r = rows * job->index / job->count; r < rows * (job->index + 1) / job->count; r++) {
     for (int64_t h = 0; h < heads; h++)
       rotate_head(a, r, h, &a->q_norm, &a->q, head_at(&a->q, r, h), job->local);
     for (int64_t h = 0; h < kv_heads; h++) {
@@ -59,7 +59,8 @@ static Plan plan_rope(const void *args, int threads) {
   const Tensor *q = &((const RopeKvWriteArgs *)args)->q;
   if (q->shape[2] % (2 * LANES))
     return (Plan){.misfit = "needs a head size that is an even number of vectors"};
-  return (Plan){.phases = {{rope_rows, ceil_div(q->shape[0], ROPE_ROWS)}}, .local_floats = q->shape[2]};
+  const int64_t jobs = max(ceil_div(q->shape[0], ROPE_ROWS), min(q->shape[0], threads));
+  return (Plan){.phases = {{rope_rows, jobs}}, .local_floats = q->shape[2]};
 }
 
 VARIANT(rope_kv_write, ISA, TIER, plan_rope)

@@ -1,9 +1,9 @@
 // Package cpu is the Device that runs tacho's C kernels on the processor.
 //
 // Weights and the KV cache have the types that they are given; what passes
-// between ops, and all sums, are float32. A variant that multiplies bfloat16 or
-// int8 as they are first brings the other factor to that type. The instruction set is chosen
-// when a program is compiled, from what the processor reports.
+// between ops, and all sums, are float32. A variant that multiplies in 16 or
+// 8 bits first rounds its inputs to as many. The instruction set is chosen when a
+// program is compiled, from what the processor reports.
 package cpu
 
 import (
@@ -22,6 +22,7 @@ type Options struct {
 	Threads int  // zero for all that the process may use
 	Pin     bool // keep each rank of a group on cores of its own
 
+	Exact       bool      // a variant that rounds its inputs runs only where it is asked for
 	NoSelfCheck bool      // trust the variants without trying them first
 	Warnings    io.Writer // nil for none
 	// Hung, if set, is called on a goroutine of its own when a file's kernel does not return.
@@ -136,7 +137,9 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 		if at := d.fileOf(v.Name); at >= 0 {
 			plan.Unsupported = cmp.Or(op.Untaken(d.files[at].takes), plan.Unsupported)
 		}
-		*list = append(*list, kernels.Variant{Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds)})
+		*list = append(*list, kernels.Variant{
+			Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds), OnRequest: d.Exact && plan.Rounds != 0,
+		})
 	}
 	all = append(all, slow...)
 	d.vet(op, all)

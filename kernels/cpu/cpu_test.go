@@ -109,18 +109,3 @@ func TestOffsetsPast32Bits(t *testing.T) {
 		}
 	}
 }
-
-func TestNoInputIsRoundedByDefault(t *testing.T) {
-	b := kernels.NewBuilder(0, kernels.F32)
-	cache, l := b.TempOf(kernels.BF16, 1, 1, 1, 32), kernels.Linear{Weight: kernels.Weight{Data: b.TempOf(kernels.BF16, 96, 8)}}
-	b.NormQKVRope(b.Temp(1, 1, 32), kernels.KV{K: cache, V: cache}, b.Temp(1, 8), kernels.Norm{Weight: b.Temp(8)}, l, kernels.Rotation{}, b.TempOf(kernels.I32, 1))
-	b.NormMatMulAct(b.Temp(1, 48), b.Temp(1, 8), kernels.Norm{Weight: b.Temp(8)}, l, kernels.SiLU)
-	b.MatMulAdd(b.Temp(1, 96), b.Temp(1, 8), l)
-	ops, err := b.Ops()
-	must(t, err)
-	selected, err := kernels.Select(open(t, 1), ops, nil)
-	must(t, err)
-	if len(selected) != 4 || slices.ContainsFunc(selected, func(op kernels.Op) bool { return op.Rounds != 0 || op.Variant == kernels.Plain }) {
-		t.Errorf("the ops are %+v", selected)
-	}
-}
