@@ -33,6 +33,7 @@ type opTime struct {
 	Time    jsonl.Float `json:"time"`
 	Bytes   int64       `json:"bytes"`
 	FLOPs   int64       `json:"flops"`
+	Saved   int64       `json:"flops_saved,omitzero"` // by the variant's method
 	// Collective says that its bytes pass between ranks, which no ceiling of the device bounds.
 	Collective bool `json:"collective,omitzero"`
 
@@ -67,7 +68,7 @@ func newRoofline(runs []tracedRun) *roofline {
 					rowOf[key], r.Ops = len(r.Ops), append(r.Ops, key)
 				}
 				row, cost := &r.Ops[rowOf[key]], span.Op.Cost(step.Batch)
-				row.Calls, row.Bytes, row.FLOPs = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs
+				row.Calls, row.Bytes, row.FLOPs, row.Saved = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs, row.Saved+cost.Saved
 				row.Time += jsonl.Float(span.Time.Seconds() / float64(n))
 			}
 		}
@@ -75,7 +76,7 @@ func newRoofline(runs []tracedRun) *roofline {
 	r.Gaps = r.Traced
 	for i := range r.Ops {
 		row := &r.Ops[i]
-		row.Calls, row.Bytes, row.FLOPs = row.Calls/n, row.Bytes/int64(n), row.FLOPs/int64(n)
+		row.Calls, row.Bytes, row.FLOPs, row.Saved = row.Calls/n, row.Bytes/int64(n), row.FLOPs/int64(n), row.Saved/int64(n)
 		r.Gaps -= row.Time
 	}
 	slices.SortStableFunc(r.Ops, func(a, b opTime) int { return cmp.Compare(b.Time, a.Time) })
@@ -106,7 +107,7 @@ func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool)
 	var rows [][]any
 	var total work
 	for _, op := range r.Ops {
-		cost, cells := kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes}, []any{op.Op, op.Variant, op.Shape, op.Calls}
+		cost, cells := kernels.Cost{FLOPs: op.FLOPs, Bytes: op.Bytes, Saved: op.Saved}, []any{op.Op, op.Variant, op.Shape, op.Calls}
 		if op.Collective {
 			rows = append(rows, line(cells, op.Time, work{Cost: cost}, true))
 			continue

@@ -25,6 +25,6 @@ func (c Ceilings) Usual() Ceilings {
 // Floor returns the least seconds that work of that cost can take, and
 // whether it is memory rather than arithmetic that sets them.
 func (c Ceilings) Floor(cost Cost) (seconds float64, memoryBound bool) {
-	reading, multiplying := float64(cost.Bytes)/c.Bytes, float64(cost.FLOPs)/c.FLOPs
+	reading, multiplying := float64(cost.Bytes)/c.Bytes, float64(cost.FLOPs-cost.Saved)/c.FLOPs
 	return max(reading, multiplying), reading >= multiplying
 }

@@ -4,10 +4,13 @@ import "math"
 
 // A Cost is the least work that an op needs: the multiplies and adds of its
 // matrix products, and each byte of its operands moved once.
-type Cost struct{ FLOPs, Bytes int64 }
+type Cost struct {
+	FLOPs, Bytes int64
+	Saved        int64 // of the FLOPs, those that the op's variant keeps off the multipliers
+}
 
 // Plus returns the sum of two costs.
-func (c Cost) Plus(d Cost) Cost { return Cost{c.FLOPs + d.FLOPs, c.Bytes + d.Bytes} }
+func (c Cost) Plus(d Cost) Cost { return Cost{c.FLOPs + d.FLOPs, c.Bytes + d.Bytes, c.Saved + d.Saved} }
 
 // An Extent is one sequence's share of a step: New tokens after Past cached ones.
 type Extent struct{ Past, New int }
@@ -26,6 +29,7 @@ func (op Op) Cost(batch []Extent) (c Cost) {
 		c.FLOPs += int64(part.work(batch).flops)
 	}
 	c.FLOPs -= int64(math.Round(op.Elsewhere * float64(c.FLOPs)))
+	c.Saved = int64(op.Saves * float64(c.FLOPs))
 	for _, bytes := range op.LeastBytes(batch) {
 		c.Bytes += bytes
 	}

@@ -80,9 +80,10 @@ type Reading struct {
 // A Variant is one implementation of an op.
 type Variant struct {
 	Name        string
-	Unsupported string // why it cannot run the op at hand; empty if it can
-	Rounds      DType  // if set, it rounds activations to this narrower type before it multiplies them
-	OnRequest   bool   // it runs only where it is forced or preferred
+	Unsupported string  // why it cannot run the op at hand; empty if it can
+	Rounds      DType   // if set, it rounds activations to this narrower type before it multiplies them
+	Saves       float64 // the share of the op's multiplications that it does without
+	OnRequest   bool    // it runs only where it is forced or preferred
 }
 
 // Options tell [Device.Compile] how to run a program.

@@ -27,6 +27,7 @@ type Op struct {
 	Parts   []Op    // what a fused op stands for
 	Variant string  // set by [Select]
 	Rounds  DType   // set by Select, from the Variant
+	Saves   float64 // likewise
 	Setting Setting // set by Select, if a [Choice] gives the Variant other values than its first
 	Within  *Def    // set by Select: the kind of op that was recorded, which this is or is a part of
 	// Lenient, for [Op.Reference], says that the outputs already hold a variant's choice, of experts or of keys.

@@ -79,7 +79,7 @@ func (s *selection) add(op *Op, within *Def) error {
 		return nil
 	}
 	selected := *op
-	selected.Within, selected.Variant, selected.Setting, selected.Rounds = within, c.Name, c.setting, c.Rounds
+	selected.Within, selected.Variant, selected.Setting, selected.Rounds, selected.Saves = within, c.Name, c.setting, c.Rounds, c.Saves
 	s.selected = append(s.selected, selected)
 	return nil
 }

@@ -69,7 +69,9 @@ func (r *report) describeCeilings() string {
 // share returns the part of a time that the ceilings account for, and which one does.
 // The memory does not bound a warm op, so one that needs little arithmetic has neither.
 func (r *report) share(t *timing, seconds float64) (share float64, of string) {
-	floor, memoryBound := kernels.Ceilings{Bytes: r.bandwidth, FLOPs: cmp.Or(r.flops[t.multiplies], math.Inf(1))}.Floor(t.Cost(t.batch))
+	op := t.Op
+	op.Saves = t.saves
+	floor, memoryBound := kernels.Ceilings{Bytes: r.bandwidth, FLOPs: cmp.Or(r.flops[t.multiplies], math.Inf(1))}.Floor(op.Cost(t.batch))
 	switch {
 	case r.bandwidth == 0 || memoryBound && !t.cold:
 		return 0, ""

@@ -28,6 +28,7 @@ type timing struct {
 	*subject
 	variant    string
 	multiplies kernels.DType
+	saves      float64 // as [kernels.Variant] has it
 	cold       bool
 	repeats    int       // of the op in each sample
 	seconds    []float64 // that the op took, by sample
@@ -115,7 +116,7 @@ func (w stopwatch) rotate(ctx context.Context, operands *snapshot.Snapshot, n in
 		t.multiplies = kernels.F32
 		for _, op := range lowered[t] {
 			if op.Cost(t.batch).FLOPs > 0 {
-				t.multiplies = op.Multiplies()
+				t.multiplies, t.saves = op.Multiplies(), op.Saves
 				break
 			}
 		}

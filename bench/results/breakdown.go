@@ -24,7 +24,7 @@ type Op struct {
 	Time    float64 `json:"time"`
 	Bytes   float64 `json:"bytes"`
 	FLOPs   float64 `json:"flops"`
-	Saved   float64 `json:"flops_saved"` // in rows of commit 911a240, the FLOPs that `winograd` kept off the multipliers
+	Saved   float64 `json:"flops_saved"`
 
 	Collective bool `json:"collective"` // no ceiling of the device bounds it
 

@@ -80,14 +80,15 @@ var variants = sync.OnceValue(func() map[string][]Variant {
 // A Plan is what a Variant says of an op.
 type Plan struct {
 	Unsupported string
-	Rounds      int64 // the type that it rounds activations to, or zero
-	Slow        bool  // another variant should run the op
+	Rounds      int64   // the type that it rounds activations to, or zero
+	Saves       float64 // the share of the multiplications that it does without
+	Slow        bool    // another variant should run the op
 }
 
 // Plan asks v how it would run an op on that many threads.
 func (v Variant) Plan(threads int, args []byte) Plan {
 	plan := C.tacho_plan(v.c, unsafe.Pointer(&args[0]), C.int(threads))
-	return Plan{C.GoString(plan.misfit), int64(plan.rounds), bool(plan.slow)}
+	return Plan{C.GoString(plan.misfit), int64(plan.rounds), float64(plan.saves), bool(plan.slow)}
 }
 
 // A Pool is the threads that run Programs, one at a time.

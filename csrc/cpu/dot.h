@@ -27,9 +27,6 @@ INLINE const char *dot_misfit(int64_t type) {
 // The type that inputs are given before they meet weights of a type.
 INLINE int64_t input_type(int64_t type) { return type == I8 ? I8 : BF16_DOTS || INT16_DOTS ? BF16 : F32; }
 
-// Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
-INLINE bool rounds_in_vain(int64_t rows) { return BF16_DOTS && rows < 4; }
-
 // VNNI takes one side unsigned, so its weights are raised by this, and the sums start lower to match.
 enum { WEIGHT_OFFSET = INT8_DOTS && LANES == 16 ? 128 : 0 };
 

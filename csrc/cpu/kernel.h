@@ -36,6 +36,7 @@ typedef struct {
   Phase phases[MAX_PHASES];
   int64_t shared_floats, local_floats;
   int64_t rounds;  // BF16 if it rounds activations to that before it multiplies them
+  float saves;     // the share of the op's multiplications that it does without
   bool slow;       // it can run the op, but another variant should
 } Plan;
 
@@ -50,6 +51,7 @@ typedef enum {
   TIER_AVX512_BF16,
   TIER_NEON,
   TIER_NEON_DOT,
+  TIER_AVX512_ADDERS,  // AVX-512 with adders beside the multipliers, as AMD's has
 } Tier;
 
 typedef struct Variant {

@@ -14,6 +14,8 @@ static const char *lacking(Tier tier) {
     return "needs a processor with AVX-512 F, VL, BW and DQ";
   if (tier == TIER_AVX512_BF16 && !HAS("avx512bf16")) return "needs a processor with AVX-512 BF16";
   if (tier == TIER_AVX512_VNNI && !HAS("avx512vnni")) return "needs a processor with AVX-512 VNNI";
+  if (tier == TIER_AVX512_ADDERS && !__builtin_cpu_is("amd"))
+    return "needs a processor that adds while it multiplies, as AMD's do";
 #elif defined __aarch64__
   if (tier == TIER_NEON_DOT && !(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
     return "needs a processor with NEON's dot products";

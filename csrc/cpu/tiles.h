@@ -23,6 +23,9 @@ INLINE int tile_rows(int type) {
 }
 INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS : 2) ? 4 : 2; }
 
+// Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
+INLINE bool rounds_in_vain(int64_t rows) { return BF16_DOTS && rows < 4; }
+
 // How far along its panel an input is.
 INLINE int64_t bytes_before(int64_t type, int64_t k) {
   return is_scaled(type) ? piece_at(type, k) : k * PANEL * size_of(type);

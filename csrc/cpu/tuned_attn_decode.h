@@ -317,7 +317,7 @@ static Plan plan_decode(const void *args, int threads) {
       .shared_floats = slices * queries * partial_floats(a),
       .local_floats = queries * dim + list_floats(a),
       .rounds = BF16_DOTS ? BF16 : 0,
-      .slow = rounds_in_vain(a->q.shape[0]),
+      .slow = BF16_DOTS,  // memory is the limit at any batch size
   };
 }
 

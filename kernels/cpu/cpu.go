@@ -22,7 +22,7 @@ type Options struct {
 	Threads int  // zero for all that the process may use
 	Pin     bool // keep each rank of a group on cores of its own
 
-	Exact       bool      // a variant that rounds its inputs runs only where it is asked for
+	Exact       bool      // variants that round their inputs rank last
 	NoSelfCheck bool      // trust the variants without trying them first
 	Warnings    io.Writer // nil for none
 	// Hung, if set, is called on a goroutine of its own when a file's kernel does not return.
@@ -131,15 +131,13 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	variants, broken := d.variants(op)
 	for _, v := range variants {
 		plan, list := v.Plan(d.info.Threads, args), &all
-		if plan.Slow {
+		if plan.Slow || d.Exact && plan.Rounds != 0 {
 			list = &slow
 		}
 		if at := d.fileOf(v.Name); at >= 0 {
 			plan.Unsupported = cmp.Or(op.Untaken(d.files[at].takes), plan.Unsupported)
 		}
-		*list = append(*list, kernels.Variant{
-			Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds), OnRequest: d.Exact && plan.Rounds != 0,
-		})
+		*list = append(*list, kernels.Variant{Name: v.Name, Unsupported: cmp.Or(unsupported, plan.Unsupported), Rounds: kernels.DType(plan.Rounds), Saves: plan.Saves})
 	}
 	all = append(all, slow...)
 	d.vet(op, all)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -168,6 +169,20 @@ func TestAReleasedFileFitsUnlessWhatItsOpHasGainedIsInUse(t *testing.T) {
 	dev := open(t, 1)
 	must(t, dev.(kernels.Extensible).LoadFile("mine", "../../testdata/911a240/add.c"))
 	must(t, revisiontest.Check(dev, "mine"))
+}
+
+// They are copies of portable and winograd, which hold their own helpers and include today's headers.
+func TestReleasedCopiesOfTunedVariantsRun(t *testing.T) {
+	for _, op := range []string{"attn_prefill", "matmul"} {
+		if op == "matmul" && runtime.GOARCH != "amd64" {
+			continue
+		}
+		dev := open(t, 2)
+		must(t, dev.(kernels.Extensible).LoadFile("mine", "../../testdata/911a240/"+op+".c"))
+		if fault := verdict(t, dev, op); fault != "" && !strings.HasPrefix(fault, "needs a processor") {
+			t.Errorf("%s: %s", op, fault)
+		}
+	}
 }
 
 func TestAFilesInputsAreAllThatIsTheUsersOwn(t *testing.T) {

@@ -63,6 +63,7 @@ func scale(values []float64, every int, by float64) {
 }
 
 // Rounding the inputs to bfloat16 gives a sum an error whose deviation is under 2^-9 of its terms' length.
+// Equal inputs all round the same way, by up to 2^-8.
 func TestNoVariantIsLessPreciseThanBFloat16(t *testing.T) {
 	const rows, n, k = 64, 64, 1000
 	dev, rng := open(t, 2), rand.New(rand.NewPCG(1, 2))
@@ -78,7 +79,7 @@ func TestNoVariantIsLessPreciseThanBFloat16(t *testing.T) {
 		for variant, got := range products(t, dev, inputs, weights, k) {
 			for i, sum := range got {
 				terms := floats.MulTo(make([]float64, k), inputs[i/n*k:][:k], weights[i%n*k:][:k])
-				if want := floats.Sum(terms); !(math.Abs(sum-want) <= 0x1p-9*(5*floats.Norm(terms, 2)+math.Abs(want))) {
+				if want := floats.Sum(terms); !(math.Abs(sum-want) <= 5*0x1p-9*floats.Norm(terms, 2)+0x1p-8*math.Abs(want)) {
 					t.Fatalf("%s, variant %s: row %d by column %d is %g, want %g", name, variant, i/n, i%n, sum, want)
 				}
 			}

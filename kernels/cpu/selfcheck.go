@@ -19,7 +19,7 @@ type selfCheck struct {
 
 func newSelfCheck() *selfCheck { return &selfCheck{failed: map[string]bool{}} }
 
-// vet checks the tuned variants that fit op, best first, until one passes that would run unasked. Those that fail become unsupported.
+// vet checks the tuned variants that fit op, best first, until one passes. Those that fail become unsupported.
 func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 	if d.NoSelfCheck || d.vetting {
 		return
@@ -34,11 +34,10 @@ func (d *device) vet(op kernels.Op, variants []kernels.Variant) {
 		if v.Unsupported != "" {
 			continue
 		}
-		if v.Name != kernels.Plain && !d.isFile(v.Name) && !d.passes(op.Def.Name, v.Name, k) {
-			variants[i].Unsupported = "failed its self-check on this processor"
-		} else if !v.OnRequest {
+		if v.Name == kernels.Plain || d.isFile(v.Name) || d.passes(op.Def.Name, v.Name, k) {
 			return
 		}
+		variants[i].Unsupported = "failed its self-check on this processor"
 	}
 }
 
