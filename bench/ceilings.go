@@ -9,30 +9,51 @@ import (
 	"tacho/kernels"
 )
 
-// work is a cost, and how many of its FLOPs are attention's.
+// byType has a figure for each type that an op may multiply in.
+type byType[T any] [kernels.E4M3 + 1]T
+
+// work is a cost, and the types of the FLOPs that its variants do not save.
 type work struct {
 	kernels.Cost
-	attention int64
+	products byType[int64]
 }
 
-func workOf(op *kernels.Def, c kernels.Cost) work {
-	if op.Has(kernels.RoleQueries) {
-		return work{c, c.FLOPs}
+// multiplies is [kernels.Op.Multiplies], or zero for an op that counts no FLOPs.
+func multiplies(op kernels.Op, c kernels.Cost) kernels.DType {
+	if c.FLOPs == 0 {
+		return 0
 	}
-	return work{Cost: c}
+	return op.Multiplies()
 }
 
-func (w work) plus(v work) work { return work{w.Plus(v.Cost), w.attention + v.attention} }
+func workOf(t kernels.DType, c kernels.Cost) work {
+	w := work{Cost: c}
+	w.products[t] = c.FLOPs - c.Saved
+	return w
+}
 
-// ceilings are those for a model's linear ops, and the rate for attention, which may multiply another type.
+func (w work) plus(v work) work {
+	w.Cost = w.Plus(v.Cost)
+	for t, flops := range v.products {
+		w.products[t] += flops
+	}
+	return w
+}
+
+// ceilings are those for a model's quickest linear ops. Attention and other ops may multiply other types.
 type ceilings struct {
 	kernels.Ceilings
 	attention float64
+	rates     byType[float64] // zero for a type that was not measured
 	measured  time.Time
 }
 
+func (c *ceilings) rate(t kernels.DType) float64 { return cmp.Or(c.rates[t], c.FLOPs) }
+
 func (c *ceilings) floor(w work) (seconds float64, memoryBound bool) {
-	w.FLOPs += int64(float64(w.attention) * (c.FLOPs/c.attention - 1))
+	for t, flops := range w.products {
+		w.FLOPs += int64(float64(flops) * (c.FLOPs/c.rate(kernels.DType(t)) - 1))
+	}
 	return c.Floor(w.Cost)
 }
 
@@ -70,7 +91,7 @@ func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 	if !ok {
 		return nil, nil
 	}
-	c, byType := *cmp.Or(earlier, &ceilings{}), map[kernels.DType]kernels.Ceilings{}
+	c, now := *cmp.Or(earlier, &ceilings{}), byType[kernels.Ceilings]{}
 	for _, rows := range []int{1, min(64, e.Budget.PrefillRows, e.Budget.Context)} { // decode, and a prefill long enough for the quickest products
 		batch := []kernels.Extent{{New: rows}}
 		ops, err := e.Runner.Record(batch)
@@ -81,20 +102,20 @@ func gauge(e *engine.Engine, earlier *ceilings) (*ceilings, error) {
 			return nil, err
 		}
 		for _, op := range ops {
-			w, t, rate := workOf(op.Def, op.Cost(batch)), op.Multiplies(), &c.FLOPs
-			if w.FLOPs == 0 {
+			t := multiplies(op, op.Cost(batch))
+			if t == 0 {
 				continue
-			} else if w.attention > 0 {
-				rate = &c.attention
 			}
-			if _, ok := byType[t]; !ok {
-				if byType[t], err = dev.Ceilings(t); err != nil {
+			if now[t] == (kernels.Ceilings{}) {
+				if now[t], err = dev.Ceilings(t); err != nil {
 					return nil, fmt.Errorf("measure the ceilings: %w", err)
 				}
 			}
-			c.Bytes, *rate = max(c.Bytes, byType[t].Bytes), max(*rate, byType[t].FLOPs)
-			if rate == &c.FLOPs {
-				c.UsualBytes, c.UsualFLOPs = byType[t].UsualBytes, byType[t].UsualFLOPs
+			c.Bytes, c.rates[t] = max(c.Bytes, now[t].Bytes), max(c.rates[t], now[t].FLOPs)
+			if op.Def.Has(kernels.RoleQueries) {
+				c.attention = max(c.attention, c.rates[t])
+			} else if c.rates[t] >= c.FLOPs {
+				c.FLOPs, c.UsualBytes, c.UsualFLOPs = c.rates[t], now[t].UsualBytes, now[t].UsualFLOPs
 			}
 		}
 	}

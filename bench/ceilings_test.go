@@ -19,3 +19,13 @@ func TestAnUnsteadyMachineIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestEachTypeIsHeldToItsOwnRate(t *testing.T) {
+	c := &ceilings{Ceilings: kernels.Ceilings{Bytes: 1e9, FLOPs: 4e9}, rates: byType[float64]{kernels.BF16: 4e9, kernels.F32: 2e9}}
+	dots, floats := workOf(kernels.BF16, kernels.Cost{FLOPs: 4e9}), workOf(kernels.F32, kernels.Cost{FLOPs: 6e9, Saved: 2e9})
+	for w, want := range map[work]float64{dots: 1, floats: 2, dots.plus(floats): 3, workOf(kernels.E4M3, kernels.Cost{FLOPs: 2e9}): 0.5} {
+		if got, _ := c.floor(w); got != want {
+			t.Errorf("the floor of %+v is %g s, want %g", w, got, want)
+		}
+	}
+}

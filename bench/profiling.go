@@ -102,6 +102,7 @@ func (s *Sweep) profile(ctx context.Context, e *engine.Engine, b batch, r *row, 
 			return nil, fmt.Errorf("save a trace: %w", err)
 		}
 		table := newRoofline(middle(runs))
+		table.bound(c)
 		table.print(out, fmt.Sprintf("%s of case %v", title, b), r.ceilings, e.Runner.Info().Simulated)
 		return table, nil
 	}

@@ -37,7 +37,9 @@ type opTime struct {
 	// Collective says that its bytes pass between ranks, which no ceiling of the device bounds.
 	Collective bool `json:"collective,omitzero"`
 
-	def *kernels.Def
+	Ceiling jsonl.Float `json:"flop_per_s,omitzero"` // of the type that it multiplies
+
+	multiplies kernels.DType
 }
 
 // A tracedRun is a stage's time with and without tracing, taken back to back.
@@ -63,11 +65,12 @@ func newRoofline(runs []tracedRun) *roofline {
 		r.Traced += jsonl.Float(run.traced / float64(n))
 		for _, step := range trace.OfRank(run.steps, 0) {
 			for _, span := range step.Spans {
-				key := opTime{Op: span.Op.Def.Name, Variant: span.Op.Variant, Shape: span.Op.Shape(), Collective: span.Op.Def.Collective(), def: span.Op.Def}
+				cost := span.Op.Cost(step.Batch)
+				key := opTime{Op: span.Op.Def.Name, Variant: span.Op.Variant, Shape: span.Op.Shape(), Collective: span.Op.Def.Collective(), multiplies: multiplies(span.Op, cost)}
 				if _, ok := rowOf[key]; !ok {
 					rowOf[key], r.Ops = len(r.Ops), append(r.Ops, key)
 				}
-				row, cost := &r.Ops[rowOf[key]], span.Op.Cost(step.Batch)
+				row := &r.Ops[rowOf[key]]
 				row.Calls, row.Bytes, row.FLOPs, row.Saved = row.Calls+1, row.Bytes+cost.Bytes, row.FLOPs+cost.FLOPs, row.Saved+cost.Saved
 				row.Time += jsonl.Float(span.Time.Seconds() / float64(n))
 			}
@@ -81,6 +84,18 @@ func newRoofline(runs []tracedRun) *roofline {
 	}
 	slices.SortStableFunc(r.Ops, func(a, b opTime) int { return cmp.Compare(b.Time, a.Time) })
 	return r
+}
+
+// bound gives each op that multiplies its ceiling of math. r and c may be nil.
+func (r *roofline) bound(c *ceilings) {
+	if r == nil || c == nil {
+		return
+	}
+	for i, op := range r.Ops {
+		if op.multiplies != 0 {
+			r.Ops[i].Ceiling = jsonl.Float(c.rate(op.multiplies))
+		}
+	}
 }
 
 // print writes the table. Without ceilings it has no shares of them.
@@ -112,7 +127,7 @@ func (r *roofline) print(w io.Writer, title string, c *ceilings, simulated bool)
 			rows = append(rows, line(cells, op.Time, work{Cost: cost}, true))
 			continue
 		}
-		own := workOf(op.def, cost)
+		own := workOf(op.multiplies, cost)
 		rows, total = append(rows, line(cells, op.Time, own, false)), total.plus(own)
 	}
 	rows = append(rows, line([]any{"gaps", "", "host, copies and launches", ""}, r.Gaps, work{}, false), line([]any{"total", "", "", ""}, r.Traced, total, false))

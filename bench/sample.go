@@ -55,7 +55,8 @@ func (c *census) add(result *runner.Result, decode bool) {
 	}
 	for _, span := range step.Spans {
 		if !span.Op.Def.Collective() { // which a link bounds, and not the device's ceilings
-			s.cost = s.cost.plus(workOf(span.Op.Def, span.Op.Cost(step.Batch)))
+			cost := span.Op.Cost(step.Batch)
+			s.cost = s.cost.plus(workOf(multiplies(span.Op, cost), cost))
 		}
 		if name := span.Op.Def.Name; !slices.Contains(c.variants[name], span.Op.Variant) {
 			c.variants[name] = append(c.variants[name], span.Op.Variant)

@@ -235,7 +235,7 @@ stage_flashinfer() {
 stage_threads() {
   local threads=1 all sizes=(--input-len 512 --output-len 16)
   if $simulated; then sizes=(--input-len 4 --output-len 2); fi
-  all=$(nproc)
+  all=$(tacho info --device cpu --json | grep -oP '"threads":\K[0-9]+') || return 1 # nproc knows of no quota
   while true; do
     tacho bench --device cpu --threads $threads --load-format dummy --model-path HuggingFaceTB/SmolLM2-135M --json-model-override-args "$(overrides)" \
       --batch-size 1 "${sizes[@]}" --result-filename "$results/threads.jsonl" || return 1

@@ -100,7 +100,7 @@ test_every_stage() {
   count 9 '[0-9] +[0-9.]+ (ms|token/s) +.*simulator' <(grep -m 1 -A 9 '^model ' "$out/summary.txt") # each headline has a target
   count 4 '^[a-zA-Z].*: +[0-9.]+ (times|TFLOP/s|µs), and the H100 target is ' "$out/summary.txt"
   count 1 '^CPU, +1 threads: prefill +[1-9][0-9]* token/s' "$out/summary.txt"
-  count 1 "^CPU, +$(nproc) threads: .* decode +[0-9.]*[1-9]" "$out/summary.txt"
+  count 1 "^CPU, +$("$build/tacho" info --device cpu --json | grep -oP '"threads":\K[0-9]+') threads: .* decode +[0-9.]*[1-9]" "$out/summary.txt"
   count 1 '^This ran on the simulator' "$out/summary.txt"
   count 0 'left' "$out/summary.txt"
   grep -q 'PASS: TestVariantsMatchTheReference/matmul ' "$out/log.txt"

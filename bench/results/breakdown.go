@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"math"
 	"strings"
 )
@@ -25,6 +26,7 @@ type Op struct {
 	Bytes   float64 `json:"bytes"`
 	FLOPs   float64 `json:"flops"`
 	Saved   float64 `json:"flops_saved"`
+	Ceiling float64 `json:"flop_per_s"` // if absent, the row's
 
 	Collective bool `json:"collective"` // no ceiling of the device bounds it
 
@@ -45,7 +47,9 @@ func (b *Breakdown) Rows() int { return len(b.rows) }
 
 // valid allows gaps below zero, which kernels that overlap leave.
 func (b *Breakdown) valid() bool {
-	validOp := func(op Op) bool { return isAmount(op.Time) && isAmount(op.Bytes) && isAmount(op.FLOPs) }
+	validOp := func(op Op) bool {
+		return isAmount(op.Time) && isAmount(op.Bytes) && isAmount(op.FLOPs) && isAmount(op.Ceiling)
+	}
 	return b == nil || isTime(b.Traced) && isAmount(b.Latency) && isAmount(math.Abs(b.Gaps)) && all(validOp)(b.Ops)
 }
 
@@ -69,6 +73,7 @@ func (c ceilings) floor(op Op) (seconds float64) {
 	if c.Attention > 0 && hasQueries(op.Name) {
 		c.FLOPPerS = c.Attention
 	}
+	c.FLOPPerS = cmp.Or(op.Ceiling, c.FLOPPerS)
 	if c.GBPerS > 0 {
 		seconds = op.Bytes / 1e9 / c.GBPerS
 	}

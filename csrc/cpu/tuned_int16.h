@@ -30,15 +30,22 @@ enum {
   ENOUGH_ROWS = LANES == 16 ? 16 : 32,  // to pay for rounding the weights
 };
 
-// A piece of a tile's rows of x, and of a block's columns of w. A value is its integer times its step.
+// A piece of a tile's rows of x. A value is its integer times its step.
 typedef struct {
   float step[TILE_ROWS], length[TILE_ROWS];  // the second bounds the row's, up to this piece's end
   _Alignas(64) int16_t values[TILE_ROWS][PIECE];
 } Inputs;
 
+// What rounding has changed in the pieces of a row so far.
 typedef struct {
-  vec step[VECTORS], coarsest[VECTORS];  // the second is the largest step up to this piece
-  vec pairs[PIECE / 2][VECTORS];
+  vec sum, squared_steps;
+} Roundings;
+
+// The same of a block's columns of w.
+typedef struct {
+  vec step[VECTORS], pairs[PIECE / 2][VECTORS];
+  vec coarsest[VECTORS];  // of the steps so far, or an infinity once the roundings lean
+  Roundings roundings[VECTORS];
 } Weights;
 
 // A thread's scratch.
@@ -55,9 +62,9 @@ INLINE Inputs *inputs_at(const Linear *l, const Job *job, int64_t k, int64_t til
 }
 
 // The least power of two that brings a length below 2^15, from its square; or an infinity. The margins cover
-// rounding and underflow. A bfloat16 of 128 steps or more is a whole number of them.
+// rounding, and keep the step's square normal. A bfloat16 of 128 steps or more is a whole number of them.
 INLINE vec step_for(vec squares) {
-  const uvec exponent = (uvec)(squares * 1.001f + 0x1p-116f) >> 23 & 0xff;
+  const uvec exponent = (uvec)(squares * 1.001f + 0x1p-96f) >> 23 & 0xff;
   return choose(exponent < 0xff, (vec)(((exponent + 127) / 2 - 14) << 23), splat(INFINITY));
 }
 
@@ -74,21 +81,37 @@ INLINE vec pair_int16(vec low, vec high) {
   return (vec)(((uvec)(low + TO_INTEGER) & 0xffff) | (uvec)(high + TO_INTEGER) << 16);
 }
 
+// Independent roundings of a piece add up to about 3 steps. Those that lean one way, as of equal values,
+// would add up in a sum too, which is_precise does not allow for. This takes in a piece's, and reports
+// whether those so far do.
+INLINE ivec leans(Roundings *so_far, vec in_steps, vec step) {
+  so_far->sum += in_steps * step, so_far->squared_steps += step * step;
+  return so_far->sum * so_far->sum > 18 * 18 * so_far->squared_steps;
+}
+
+// Adds both halves of each lane to an integer sum.
+INLINE vec add_pairs(vec sum, vec pairs) { return dot(BF16, sum, pairs, (vec)((uvec){0} + 0x10001)); }
+INLINE vec as_floats(vec integers) { return __builtin_convertvector((ivec)integers, vec); }
+
 // Spare rows of the last tile repeat the last row.
 static void round_inputs(const Linear *l, const Job *job) {
   for (int r = 0; r < TILE_ROWS; r++) {
     const float *x = normed_row(l, (Local *)job->local, min(job->index * TILE_ROWS + r, l->x->shape[0] - 1));
-    float squares = 0;
+    Roundings so_far = {0};
     for (int64_t k = 0; k < l->x->shape[1]; k += PIECE, x += PIECE) {
       Inputs *in = inputs_at(l, job, k, job->index);
-      vec each = {0};
+      vec each = {0}, total = {0}, rounded = {0};
       UNROLL for (int i = 0; i < PIECE; i += LANES) each += load(x + i) * load(x + i);
       const float step = step_for(splat(sum_of(each)))[0], inverse = 1 / step;
-      in->step[r] = step, in->length[r] = sqrtf(squares += (0x1p15f * step) * (0x1p15f * step));
       UNROLL for (int i = 0; i < PIECE; i += 2 * LANES) {
         const vec a = load(x + i) * inverse, b = load(x + i + LANES) * inverse;
-        store(in->values[r] + i, pair_int16(SHUFFLE(a, b, EVEN), SHUFFLE(a, b, ODD)));
+        const vec pairs = pair_int16(SHUFFLE(a, b, EVEN), SHUFFLE(a, b, ODD));
+        store(in->values[r] + i, pairs);
+        total += a + b, rounded = add_pairs(rounded, pairs);
       }
+      if (leans(&so_far, splat(sum_of(as_floats(rounded) - total)), splat(step))[0])
+        so_far.squared_steps += INFINITY;
+      in->step[r] = step, in->length[r] = 0x1p15f * sqrtf(so_far.squared_steps[0]);
     }
   }
 }
@@ -126,27 +149,32 @@ INLINE const char *take_turn(Coming *c) {
 // Rounds n inputs of a tile's vectors.
 INLINE void round_weights(Weights *w, Panels panels, int first, int64_t n, Coming *coming) {
   const uint64_t pace = coming->pace;
-  vec squares[TILE_VECTORS][2] = {0}, inverse[TILE_VECTORS];
+  vec squares[TILE_VECTORS][2] = {0}, total[TILE_VECTORS] = {0}, rounded[TILE_VECTORS] = {0},
+      inverse[TILE_VECTORS];
   const char *ahead = take_turn(coming);
   for (int64_t k = 0; k < n; k += 2, ahead += pace) {
     __builtin_prefetch(ahead, 0, 2);
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
       const uvec words = words_of(panels, first + v, k);
       squares[v][0] += even_of(words) * even_of(words), squares[v][1] += odd_of(words) * odd_of(words);
+      total[v] += even_of(words) + odd_of(words);
     }
   }
-  UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-    const vec step = step_for(squares[v][0] + squares[v][1]);
-    w->step[first + v] = step, w->coarsest[first + v] = larger(w->coarsest[first + v], step),
-                    inverse[v] = 1 / step;
-  }
+  UNROLL for (int v = 0; v < TILE_VECTORS; v++) inverse[v] =
+      1 / (w->step[first + v] = step_for(squares[v][0] + squares[v][1]));
   ahead = take_turn(coming);
   for (int64_t k = 0; k < n; k += 2, ahead += pace) {
     __builtin_prefetch(ahead, 0, 2);
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
       const uvec words = words_of(panels, first + v, k);
       w->pairs[k / 2][first + v] = pair_int16(even_of(words) * inverse[v], odd_of(words) * inverse[v]);
+      rounded[v] = add_pairs(rounded[v], w->pairs[k / 2][first + v]);
     }
+  }
+  UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+    const vec step = w->step[first + v], error = as_floats(rounded[v]) - total[v] * inverse[v];
+    w->coarsest[first + v] = choose(leans(w->roundings + first + v, error, step), splat(INFINITY),
+                                    larger(w->coarsest[first + v], step));
   }
 }
 
@@ -170,8 +198,7 @@ INLINE void multiply_tile(float (*sums)[BLOCK_COLS], bool start, const Inputs *i
   UNROLL for (int r = 0; r < TILE_ROWS; r++) {
     UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
       float *kept = sums[r] + (first + v) * LANES;
-      store(kept, __builtin_convertvector((ivec)sum[r][v], vec) * w->step[first + v] * in->step[r] +
-                      (start ? splat(0) : load(kept)));
+      store(kept, as_floats(sum[r][v]) * w->step[first + v] * in->step[r] + (start ? splat(0) : load(kept)));
     }
   }
 }
@@ -209,7 +236,7 @@ static void multiply_block(const Linear *l, const Job *job) {
   const Block b = block_of(l, job->index), likely_next = block_of(l, job->index + job->threads);
   Local *local = (Local *)job->local;
   Weights *w = &local->weights;
-  memset(w->coarsest, 0, sizeof w->coarsest);
+  memset(w->coarsest, 0, sizeof w->coarsest), memset(w->roundings, 0, sizeof w->roundings);
   Ending ending;
   load_ending(&ending, l, &b);
   for (int64_t k = 0; k < depth; k += PIECE) {

@@ -27,7 +27,8 @@ func layer(t *testing.T, dtype kernels.DType, rows int) []kernels.Op {
 
 func TestOnlyManyRowsOfBFloat16AreRoundedByDefault(t *testing.T) {
 	dev := open(t, 1)
-	canRound := slices.ContainsFunc(dev.Variants(layer(t, kernels.BF16, 1)[2]), func(v kernels.Variant) bool { return v.Rounds != 0 })
+	variants := slices.DeleteFunc(dev.Variants(layer(t, kernels.BF16, 1)[2]), func(v kernels.Variant) bool { return v.Unsupported != "" })
+	canRound := slices.ContainsFunc(variants, func(v kernels.Variant) bool { return v.Name == variants[0].Name+"int16" })
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		for _, rows := range []int{1, 3, 32} {
 			selected, err := kernels.Select(dev, layer(t, dtype, rows), nil)
@@ -44,16 +45,27 @@ func TestOnlyManyRowsOfBFloat16AreRoundedByDefault(t *testing.T) {
 
 // Each of these changes normal inputs x and weights w, of k to a row, into ones that a shared scale serves badly.
 var unevenProducts = map[string]func(x, w []float64, k int){
-	"normal":                     func(_, _ []float64, _ int) {},
-	"constant":                   func(x, w []float64, k int) { copy(x, slices.Repeat([]float64{1.3}, len(x))); copy(w, x) },
-	"zero":                       func(x, _ []float64, _ int) { clear(x) },
-	"squares that underflow":     func(x, _ []float64, _ int) { floats.Scale(1e-23, x) },
-	"squares that overflow":      func(_, w []float64, k int) { floats.Scale(0x1p70, w[:k]) },
-	"a large input, all alone":   func(x, w []float64, k int) { scale(x, k, 1e6); scale(w, k, 0) },
-	"inputs scaled by channel":   func(x, w []float64, _ int) { scale(x, 4, 0x1p12); scale(w, 4, 0x1p-12) },
-	"weights scaled by channel":  func(x, w []float64, _ int) { scale(x, 50, 0x1p-12); scale(w, 50, 0x1p12) },
-	"one large weight, unused":   func(x, w []float64, k int) { scale(x, k, 0); w[5*k] = 0x1p15 },
-	"a large input, barely used": func(x, w []float64, k int) { scale(x, k, 0x1p8); scale(w, k, 0x1p-8) },
+	"normal":                          func(_, _ []float64, _ int) {},
+	"constant":                        func(x, w []float64, k int) { copy(x, slices.Repeat([]float64{1.3}, len(x))); copy(w, x) },
+	"zero":                            func(x, _ []float64, _ int) { clear(x) },
+	"squares that underflow":          func(x, _ []float64, _ int) { floats.Scale(1e-23, x) },
+	"squares that overflow":           func(_, w []float64, k int) { floats.Scale(0x1p70, w[:k]) },
+	"a large input, all alone":        func(x, w []float64, k int) { scale(x, k, 1e6); scale(w, k, 0) },
+	"inputs scaled by channel":        func(x, w []float64, _ int) { scale(x, 4, 0x1p12); scale(w, 4, 0x1p-12) },
+	"weights scaled by channel":       func(x, w []float64, _ int) { scale(x, 64, 0x1p-12); scale(w, 64, 0x1p12) },
+	"one large weight, unused":        func(x, w []float64, k int) { scale(x, k, 0); w[5*k] = 0x1p15 },
+	"a large input among equal ones":  func(x, w []float64, _ int) { equalBut(x, 3.5, 30000); equalBut(w, 1, 0) },
+	"a large weight among equal ones": func(x, w []float64, _ int) { equalBut(x, 1, 0); equalBut(w, 3.5, 30000) },
+	"equal inputs that lose little":   func(x, w []float64, _ int) { equalBut(x, 3.125, 30000); equalBut(w, 1, 0) },
+	"a large input, barely used":      func(x, w []float64, k int) { scale(x, k, 0x1p8); scale(w, k, 0x1p-8) },
+}
+
+func equalBut(values []float64, usual, odd float64) {
+	for i := range values {
+		if values[i] = usual; i%128 == 0 {
+			values[i] = odd
+		}
+	}
 }
 
 func scale(values []float64, every int, by float64) {
@@ -65,7 +77,7 @@ func scale(values []float64, every int, by float64) {
 // Rounding the inputs to bfloat16 gives a sum an error whose deviation is under 2^-9 of its terms' length.
 // Equal inputs all round the same way, by up to 2^-8.
 func TestNoVariantIsLessPreciseThanBFloat16(t *testing.T) {
-	const rows, n, k = 64, 64, 1000
+	const rows, n, k = 64, 64, 4096
 	dev, rng := open(t, 2), rand.New(rand.NewPCG(1, 2))
 	normal := func(n int) (values []float64) {
 		for range n {
