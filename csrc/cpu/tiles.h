@@ -7,8 +7,7 @@
 
 enum {
   TILE_ROWS = 6,
-  SCALED_ROWS =
-      REGISTERS == 32 ? 8 : TILE_ROWS,  // block-scaled weights cost more to load, so more rows share them
+  TALL_ROWS = REGISTERS == 32 ? 8 : TILE_ROWS,  // of a tile of half the width
   FEW_ROWS = 16,
   JOB_ROWS = 240,  // at most
   STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
@@ -17,10 +16,13 @@ enum {
   IN_FLIGHT = 4096,  // bytes that a lone tile prefetches ahead of its loads, over all its panels
 };
 
-// The sums of a tile fill the registers that the products leave.
+// The sums of a tile fill the registers that the products leave. Block-scaled weights cost more to load, so
+// more rows share them.
 INLINE int tile_rows(int type) {
-  return is_scaled(type) ? SCALED_ROWS : type == I8 && !INT8_DOTS ? 4 : TILE_ROWS;
+  return is_scaled(type) ? TALL_ROWS : type == I8 && !INT8_DOTS ? 4 : TILE_ROWS;
 }
+// Dots of bfloat16 keep up with memory in a tall tile, which saves a second pass over the weights.
+INLINE int lone_tile_rows(int type) { return BF16_DOTS ? TALL_ROWS : tile_rows(type); }
 INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS : 2) ? 4 : 2; }
 
 // Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
@@ -63,7 +65,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
   const char *x = o->x + from / PIECE * piece_bytes(input), *const *w = o->w + first;
   const int64_t pitch = o->row_bytes, pace = o->ahead.pace * (type == F32 ? 2 : 1);
   sums += first * LANES;
-  vec sum[TILE_ROWS][4];
+  vec sum[TALL_ROWS][4];
   UNROLL for (int r = 0; r < rows; r++) {
     UNROLL for (int v = 0; v < vectors; v++) {
       sum[r][v] = type == I8 ? splat_word(&((const Int8Piece *)(x + r * pitch))->start)
@@ -114,7 +116,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     const char *x = o->x + block * sizeof(float),
                *end = o->x + min(block + scale_block(type), to) * sizeof(float);
     int64_t at = code_at(type, 0, block);
-    vec sum[SCALED_ROWS][4];
+    vec sum[TALL_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
       UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
@@ -147,7 +149,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
 INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from,
                                  int64_t to) {
   if (!from) memset(sums, 0, rows * BLOCK_COLS * sizeof(float));
-  UNROLL for (int n = 1; n <= SCALED_ROWS; n++) {
+  UNROLL for (int n = 1; n <= TALL_ROWS; n++) {
     for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
       multiply_scaled_tile(type, n, sums, o, v, from, to);
   }
@@ -160,7 +162,7 @@ INLINE bool has_code(int type) { return wanted(type) && !weights_misfit(type); }
 // Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
 // scale.
 INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
-  UNROLL for (int n = 1; n <= tile_rows(type); n++) {
+  UNROLL for (int n = 1; n <= lone_tile_rows(type); n++) {
     for (int v = 0; n == rows && v < BLOCK_COLS / LANES; v += tile_vectors(n))
       for (int64_t k = from, step = type == I8 ? PIECE : to - from; k < to; k += step)
         multiply_tile(type, n, sums, o, v, k, min(k + step, to));
@@ -178,15 +180,18 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
 }
 
 // Computes a block for the rows from `from` to `to`. Each tile's share of y is fetched during its last
-// stretch.
-static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, const char *copy,
-                    float *sums) {
+// stretch, and so is the start of the next block: the one given, or else the panels that follow these.
+static void compute(const Linear *l, const Block *b, const Block *next, int64_t from, int64_t to,
+                    const char *copy, float *sums) {
   const int64_t type = l->w->type, depth = l->w->shape[1];
   const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
-  const int64_t tiles = ceil_div(to - from, tile_rows(widens ? F32 : type)),
+  const int64_t tiles = to - from <= lone_tile_rows(type)
+                            ? 1
+                            : ceil_div(to - from, tile_rows(widens ? F32 : type)),
                 height = ceil_div(to - from, tiles);
-  // Nothing prefetches a job's first stretch, so it is short unless many tiles make up for the wait.
-  const int64_t stretch = tiles == 1 ? depth : widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
+  // A job may have to wait for its first stretch, so that is short unless many tiles make up for it.
+  const int64_t longest = widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
+  const int64_t stretch = tiles == 1 ? depth : round_up(ceil_div(depth, ceil_div(depth, longest)), PIECE);
   const int64_t lead =
       tiles == 1 ? IN_FLIGHT * PANEL / (tile_vectors(height) * LANES) : bytes_before(type, stretch);
   _Alignas(64) float wide[BLOCK_PANELS][WIDE_STRETCH * PANEL];
@@ -200,14 +205,16 @@ static void compute(const Linear *l, const Block *b, int64_t from, int64_t to, c
   load_ending(&ending, l, b);
   for (int64_t k = 0; k < depth; k += stretch) {
     const int64_t end = min(k + stretch, depth), at = bytes_before(type, k);
+    const int64_t coming =
+        next && end == depth ? panel_of(l->w, next->first[0]) - panel_of(l->w, b->first[0]) : at + lead;
     for (int i = 0; widens && i < BLOCK_PANELS; i++) {
       const char *panel = panel_of(l->w, b->first[i]);
       widen_scaled(type, wide[i], panel, k, end);
-      prefetch(panel + at + lead, lead);
+      prefetch(panel + coming, lead);
       for (int lane = 0; lane < PANEL; lane += LANES)
         o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane - k * PANEL);
     }
-    o.ahead.start = at + lead - paced(o.ahead, at);
+    o.ahead.start = coming - paced(o.ahead, at);
     for (int64_t row = from; row < to; row += height) {
       int64_t rows = min(height, to - row);
       float *tile = sums + (row - from) * BLOCK_COLS;

@@ -127,7 +127,7 @@ static void run_experts(const Experts *e, const Job *job) {
     const int64_t from = first * panels_in_block(&l), to = min(last * panels_in_block(&l), panels_of_y(&l));
     for (int64_t i = 0; i < last - first; i++) {
       Block b = block_at(&l, from + i, last - first, to);
-      compute(&l, &b, 0, g->to - g->from, copy, job->local);
+      compute(&l, &b, NULL, 0, g->to - g->from, copy, job->local);
     }
   }
 }

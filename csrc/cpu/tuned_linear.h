@@ -28,9 +28,9 @@ enum {
 static void many_rows(const Linear *l, const Job *job) {
   int64_t rows = l->y->shape[0], height = tile_rows(l->w->type), tiles = ceil_div(rows, height);
   int64_t row_blocks = job->count / col_blocks(l), i = job->index / col_blocks(l);
-  Block b = block_of(l, job->index);
+  Block b = block_of(l, job->index), likely_next = block_of(l, job->index + job->threads);
   int64_t from = tiles * i / row_blocks * height, to = min(rows, tiles * (i + 1) / row_blocks * height);
-  compute(l, &b, from, to, (char *)job->shared, job->local);
+  compute(l, &b, &likely_next, from, to, (char *)job->shared, job->local);
 }
 
 // With few rows a job takes a run of panels, cut into one stream for each panel of a block.
@@ -49,7 +49,7 @@ static void few_rows(const Linear *l, const Job *job) {
   Run run = run_of(l, job);
   for (int64_t i = 0; i < run.blocks; i++) {
     Block b = block_at(l, run.from + i, run.blocks, run.to);
-    compute(l, &b, 0, l->y->shape[0], (char *)job->local, job->local + copy_floats(l));
+    compute(l, &b, NULL, 0, l->y->shape[0], (char *)job->local, job->local + copy_floats(l));
   }
 }
 

@@ -4,7 +4,7 @@
 //   q                 [rows, heads, dim]
 //   k_cache, v_cache  [pages, page_size, kv_heads, dim]
 //
-// Mapping:   a job takes up to ROPE_ROWS rows, and fewer if that leaves a thread idle.
+// Mapping:   a job takes up to ROPE_ROWS rows, and each thread as many jobs.
 // Bound:     memory.
 // Numerics:  float32, with one rounding on store.
 // Limits:    half a head is a whole number of vectors.
@@ -13,12 +13,19 @@
 
 #include "vec.h"
 
-enum { ROPE_ROWS = 8 };
+enum { ROPE_ROWS = 32, ROPE_LEAD = 4096 };  // the second is in bytes
+
+// Converts a head of qkv, and prefetches a later one.
+INLINE void load_head(float *to, const Tensor *qkv, int64_t row, int64_t head) {
+  const int64_t at = head_at(qkv, row, head), dim = qkv->shape[2], size = size_of(qkv->type);
+  prefetch((char *)qkv->data + at * size + ROPE_LEAD, dim * size);
+  unpack(to, qkv, at, dim);
+}
 
 static void rotate_head(const RopeKvWriteArgs *a, int64_t row, int64_t head, const Tensor *norm,
                         const Tensor *to, int64_t at, float *x) {
   int64_t dim = a->q.shape[2], half = dim / 2;
-  unpack(x, &a->qkv, head_at(&a->qkv, row, head), dim);
+  load_head(x, &a->qkv, row, head);
   if (norm->data) {
     vec squares = {0};
     for (int64_t i = 0; i < dim; i += LANES) squares += load(x + i) * load(x + i);
@@ -48,7 +55,7 @@ static void rope_rows(const Job *job) {
     for (int64_t h = 0; h < kv_heads; h++) {
       int64_t at = slot_at(&a->k_cache, get_int(&a->slots, r), h);
       rotate_head(a, r, heads + h, &a->k_norm, &a->k_cache, at, job->local);
-      unpack(job->local, &a->qkv, head_at(&a->qkv, r, heads + kv_heads + h), a->q.shape[2]);
+      load_head(job->local, &a->qkv, r, heads + kv_heads + h);
       for (int64_t i = 0; i < a->q.shape[2]; i += LANES)
         store_as(a->v_cache.type, a->v_cache.data, at + i, load(job->local + i));
     }
@@ -59,7 +66,7 @@ static Plan plan_rope(const void *args, int threads) {
   const Tensor *q = &((const RopeKvWriteArgs *)args)->q;
   if (q->shape[2] % (2 * LANES))
     return (Plan){.misfit = "needs a head size that is an even number of vectors"};
-  const int64_t jobs = max(ceil_div(q->shape[0], ROPE_ROWS), min(q->shape[0], threads));
+  const int64_t jobs = min(q->shape[0], round_up(ceil_div(q->shape[0], ROPE_ROWS), threads));
   return (Plan){.phases = {{rope_rows, jobs}}, .local_floats = q->shape[2]};
 }
 
