@@ -13,13 +13,13 @@
 
 #include "vec.h"
 
-enum { ROPE_ROWS = 32, ROPE_LEAD = 4096 };  // the second is in bytes
+enum { ROPE_ROWS = 32 };
 
-// Converts a head of qkv, and prefetches a later one.
+// Converts a head of qkv, and prefetches the next row's.
 INLINE void load_head(float *to, const Tensor *qkv, int64_t row, int64_t head) {
-  const int64_t at = head_at(qkv, row, head), dim = qkv->shape[2], size = size_of(qkv->type);
-  prefetch((char *)qkv->data + at * size + ROPE_LEAD, dim * size);
-  unpack(to, qkv, at, dim);
+  const int64_t dim = qkv->shape[2], size = size_of(qkv->type);
+  if (row + 1 < qkv->shape[0]) prefetch((char *)qkv->data + head_at(qkv, row + 1, head) * size, dim * size);
+  unpack(to, qkv, head_at(qkv, row, head), dim);
 }
 
 static void rotate_head(const RopeKvWriteArgs *a, int64_t row, int64_t head, const Tensor *norm,
