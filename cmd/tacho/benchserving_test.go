@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -68,11 +69,14 @@ func TestBenchServingOverRealSockets(t *testing.T) {
 
 func TestBenchServingKeepsItsResultsOnASignal(t *testing.T) {
 	t.Parallel()
+	if signal.Ignored(syscall.SIGHUP) { // under nohup, which tacho would inherit and obey
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	keepsItsResultsOn(t, os.Interrupt)
 	keepsItsResultsOn(t, syscall.SIGHUP)
 }
 
-func keepsItsResultsOn(t *testing.T, signal os.Signal) {
+func keepsItsResultsOn(t *testing.T, sent os.Signal) {
 	u := newUser(t, "llama")
 	var count atomic.Int32
 	third := make(chan struct{})
@@ -90,7 +94,7 @@ func keepsItsResultsOn(t *testing.T, signal os.Signal) {
 	select {
 	case <-third:
 		must(t, tee.Close()) // Ctrl-C ends the whole pipeline
-		must(t, cmd.Process.Signal(signal))
+		must(t, cmd.Process.Signal(sent))
 		<-ended
 	case <-ended:
 	}

@@ -46,7 +46,7 @@ func TestOnlyManyRowsOfBFloat16AreRoundedByDefault(t *testing.T) {
 // Each of these changes normal inputs x and weights w, of k to a row, into ones that a shared scale serves badly.
 var unevenProducts = map[string]func(x, w []float64, k int){
 	"normal":                          func(_, _ []float64, _ int) {},
-	"constant":                        func(x, w []float64, k int) { copy(x, slices.Repeat([]float64{1.3}, len(x))); copy(w, x) },
+	"constant":                        func(x, w []float64, _ int) { copy(x, slices.Repeat([]float64{1.3}, len(x))); copy(w, x) },
 	"zero":                            func(x, _ []float64, _ int) { clear(x) },
 	"squares that underflow":          func(x, _ []float64, _ int) { floats.Scale(1e-23, x) },
 	"squares that overflow":           func(_, w []float64, k int) { floats.Scale(0x1p70, w[:k]) },
