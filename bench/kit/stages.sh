@@ -234,10 +234,10 @@ stage_flashinfer() {
 # The CPU device, from one thread up to all.
 stage_threads() {
   local threads=1 all sizes=(--input-len 512 --output-len 16)
-  if $simulated; then sizes=(--input-len 4 --output-len 2); fi
+  if $simulated; then sizes=(--input-len 4 --output-len 2 --keep-layers 1); fi
   all=$(tacho info --device cpu --json | grep -oP '"threads":\K[0-9]+') || return 1 # nproc knows of no quota
   while true; do
-    tacho bench --device cpu --threads $threads --load-format dummy --model-path HuggingFaceTB/SmolLM2-135M --json-model-override-args "$(overrides)" \
+    tacho bench --device cpu --threads $threads --load-format dummy --model-path HuggingFaceTB/SmolLM2-135M \
       --batch-size 1 "${sizes[@]}" --result-filename "$results/threads.jsonl" || return 1
     ((threads < all)) || return 0
     threads=$((2 * threads < all ? 2 * threads : all))
