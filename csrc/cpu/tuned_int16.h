@@ -41,7 +41,7 @@ typedef struct {
   vec sum, squared_steps;
 } Roundings;
 
-// The same of a block's columns of w.
+// A piece of a block's columns of w, in steps as x is.
 typedef struct {
   vec step[VECTORS], pairs[PIECE / 2][VECTORS];
   vec coarsest[VECTORS];  // of the steps so far, or an infinity once the roundings lean
