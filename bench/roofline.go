@@ -86,9 +86,9 @@ func newRoofline(runs []tracedRun) *roofline {
 	return r
 }
 
-// bound gives each op that multiplies its ceiling of math. r and c may be nil.
+// bound gives each op that multiplies its ceiling of math, if there are ceilings.
 func (r *roofline) bound(c *ceilings) {
-	if r == nil || c == nil {
+	if c == nil {
 		return
 	}
 	for i, op := range r.Ops {

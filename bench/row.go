@@ -179,8 +179,6 @@ func (r *row) bound(c *ceilings) {
 	if c.attention != c.FLOPs {
 		r.Ceilings["attention_flop_per_s"] = jsonl.Float(c.attention)
 	}
-	r.PrefillRoofline.bound(c)
-	r.DecodeRoofline.bound(c)
 	prefill, _ := c.floor(r.ran.prefill.cost)
 	decode, _ := c.floor(r.ran.decode.cost)
 	r.PrefillFloor, r.DecodeFloor = jsonl.Float(prefill), jsonl.Float(decode/float64(max(r.ran.decode.steps, 1)))
