@@ -174,3 +174,14 @@ func TestLogitsThatAreNotFiniteFailTheStep(t *testing.T) {
 		}
 	})
 }
+
+// It can fail only on processors that round by default.
+func TestFinerTypesThanBFloat16AreNotRounded(t *testing.T) {
+	for _, dtype := range []kernels.DType{kernels.F16, kernels.F32} {
+		e := load(t, "cpu", fixture(t, "qwen3-fp8", ""), engine.Options{DType: dtype})
+		generate(t, e, engine.Request{Prompt: tokens(1, 20), NewTokens: 2})
+		if got := e.Runner.RoundedInputs(); got != 0 {
+			t.Errorf("in %v, inputs are rounded to %v", dtype, got)
+		}
+	}
+}

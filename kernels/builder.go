@@ -13,6 +13,7 @@ type Builder struct {
 	// Tapping makes [Builder.Tap] keep what it is given, in Taps.
 	Tapping bool
 	Taps    []Tensor
+	Exact   bool // that of each [Op]
 
 	ops        []Op
 	layer      int
@@ -82,7 +83,7 @@ func (b *Builder) Record(d *Def, tensors []Tensor, attr ...float64) {
 			d.Name, len(d.Out)+len(d.In), len(d.Attr), len(tensors), len(attr))
 		return
 	}
-	b.ops = append(b.ops, Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr})
+	b.ops = append(b.ops, Op{Def: d, Layer: b.layer, Out: tensors[:len(d.Out)], In: tensors[len(d.Out):], Attr: attr, Exact: b.Exact})
 	end, top := len(b.ops), b.top
 	op := &b.ops[end-1]
 	if err := b.checked.Of(op, op.check); err != nil {

@@ -92,7 +92,7 @@ func (f *fuser) isRun(ops []Op) bool {
 // join returns the fusion of the run that ops start with, and why no one kernel could stand for it.
 func (f *fuser) join(ops []Op) (op Op, why string) {
 	run := slices.Clone(ops[:len(f.def.Run)])
-	op = Op{Def: f.def, Layer: run[0].Layer, Parts: run, Out: slices.Clone(run[len(run)-1].Out)}
+	op = Op{Def: f.def, Layer: run[0].Layer, Exact: run[0].Exact, Parts: run, Out: slices.Clone(run[len(run)-1].Out)}
 	op.In, op.Attr = make([]Tensor, len(f.def.In)), make([]float64, len(f.def.Attr))
 	var taken, spread []int // inputs; the second are read across their rows or columns, by a product or by attention
 	for i, part := range run {

@@ -90,7 +90,7 @@ INLINE vec splat_word(const void *word) {
   return (vec)(bits + (uvec){0});
 }
 
-// Words of two bfloat16, from two numbers from 0 to 1.
+// Words of two bfloat16, from two numbers that are from 0 to 1, or need no rounding.
 INLINE vec pair_bf16(vec first, vec second) {
   return (vec)(((uvec)first + 0x8000) >> 16 | (((uvec)second + 0x8000) & 0xffff0000));
 }

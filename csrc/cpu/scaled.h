@@ -4,10 +4,11 @@
 // None is a subnormal float32, which some processors multiply a hundred times more slowly.
 #pragma once
 
-#include "vec.h"
+#include "dot.h"
 
-// How many inputs have their codes side by side in a lane.
-INLINE int codes_in_lane(int type) { return type == FP8 ? 2 : 8; }
+// How many inputs have a panel's codes in one cache line, and where a lane's first lie in it.
+INLINE int inputs_in_line(int type) { return type == FP8 ? 4 : 8; }
+INLINE int lane_at(int type, int lane) { return lane * (type == FP8 ? 2 : 4); }
 
 // The first or second e4m3 of each lane's 16 bits, over E4M3_FACTOR.
 INLINE vec e4m3_of(const char *line, int second) {
@@ -46,10 +47,38 @@ INLINE vec e2m1_of(const char *line, int i) {
 }
 #endif
 
-// The weights of input i of those side by side in a line, without their scales.
-INLINE vec codes_of(int type, const char *line, int i) {
-  return type == FP8 ? e4m3_of(line, i) : e2m1_of(line, i);
+// Word i of the weights that lie side by side in a line, without their scales.
+#if BF16_DOTS
+typedef int16_t pairs __attribute__((vector_size(4 * LANES)));
+
+// Both e4m3 of each lane, over E4M3_FACTOR. In a bfloat16's bits a code lacks only the bias,
+// unless it is subnormal: dots would take that as zero, so each of those eight has a term of its own.
+INLINE vec e4m3_pair(const char *line) {
+  const pairs lacks = {0, 0x36f0, 0x3760, 0x3790, 0x37c0, 0x37d0, 0x37e0, 0x37f0, 0x3800};
+  const pairs codes = (pairs)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)line));
+  const __m512i index = _mm512_min_epu16((__m512i)(codes & 0x7f), _mm512_set1_epi16(8));
+  return (vec)((codes << 4 & (int16_t)0x87f0) + (pairs)_mm512_permutexvar_epi16(index, (__m512i)lacks));
 }
+
+// The two e2m1 in byte i of each lane. The table stands twice, as a fifth bit is left in each index.
+INLINE vec e2m1_pair(const char *line, int i) {
+#define SIZES(sign)                                                                               \
+  sign, sign | 0x3f00, sign | 0x3f80, sign | 0x3fc0, sign | 0x4000, sign | 0x4040, sign | 0x4080, \
+      sign | 0x40c0
+  const pairs values = {SIZES(0), SIZES(INT16_MIN), SIZES(0), SIZES(INT16_MIN)};
+  const __m512i bytes =
+      _mm512_shuffle_epi8((__m512i)load(line), (__m512i)(((ivec){EVEN} * 2 % 16 + i) * 0x10001));
+  return (vec)_mm512_permutexvar_epi16(_mm512_srlv_epi16(bytes, _mm512_set1_epi32(4 << 16)), (__m512i)values);
+}
+
+INLINE vec codes_of(int type, const char *line, int i) {
+  return type == FP8 ? e4m3_pair(line + i * 2 * PANEL) : e2m1_pair(line, i);
+}
+#else
+INLINE vec codes_of(int type, const char *line, int i) {
+  return type == FP8 ? e4m3_of(line + i / 2 * 2 * PANEL, i % 2) : e2m1_of(line, i);
+}
+#endif
 
 // What the codes of the block that starts at input k are multiplied by, from a lane of a panel on.
 INLINE vec scales_of(int type, const char *panel, int lane, uint64_t k) {
@@ -60,24 +89,32 @@ INLINE vec scales_of(int type, const char *panel, int lane, uint64_t k) {
   return e4m3_of(at - block % 2, block % 2) * (E4M3_FACTOR * E2M1_FACTOR);
 }
 
+// Whether a weight times its block's scale fits the type that it is multiplied in.
+INLINE bool can_widen(int64_t type) { return is_scaled(type) && !(BF16_DOTS && type == FP8); }
+
+INLINE vec scaled_word(int type, const char *line, int i, vec scale) {
+  if (BF16_DOTS) return pair_bf16(e2m1_of(line, 2 * i) * scale, e2m1_of(line, 2 * i + 1) * scale);
+  return codes_of(type, line, i) * scale;
+}
+
 INLINE void widen_as(int type, float *to, const char *panel, int64_t from, int64_t end) {
-  const int together = codes_in_lane(type);
+  const int together = inputs_in_line(type), in_word = inputs_in_word(input_type(type));
   for (int64_t block = from; block < end; block += scale_block(type))
     UNROLL for (int lane = 0; lane < PANEL; lane += LANES) {
       const vec scale = scales_of(type, panel, lane, block);
       const char *line = panel + code_at(type, lane, block);
       for (int64_t k = block; k < min(block + scale_block(type), end);
            k += together, line += code_bytes(type, together))
-        UNROLL for (int i = 0; i < together; i++)
-            store(to + (k + i - from) * PANEL + lane, codes_of(type, line, i) * scale);
+        UNROLL for (int i = 0; i < together / in_word; i++)
+            store(to + ((k - from) / in_word + i) * PANEL + lane, scaled_word(type, line, i, scale));
     }
 }
 
-// Writes a panel's weights for the inputs from `from`, where a piece starts, to `end` as a float32
-// panel has them, and up to 7 more. They still lack the scales of their rows.
+// Writes a panel's weights for the inputs from `from`, where a piece starts, to `end` as a panel
+// of the inputs' type has them, and up to 7 more. They still lack the scales of their rows.
 static __attribute__((unused)) void widen_scaled(int64_t type, float *to, const char *panel, int64_t from,
                                                  int64_t end) {
-  if (type == FP8 && wanted(FP8)) widen_as(FP8, to, panel, from, end);
+  if (type == FP8 && can_widen(FP8) && wanted(FP8)) widen_as(FP8, to, panel, from, end);
   if (type == MXFP4 && wanted(MXFP4)) widen_as(MXFP4, to, panel, from, end);
   if (type == NVFP4 && wanted(NVFP4)) widen_as(NVFP4, to, panel, from, end);
 }

@@ -105,7 +105,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
 // The same for a block-scaled type, whose sums leave the registers once for each block.
 INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
                                  int64_t to) {
-  const int vectors = tile_vectors(rows), together = codes_in_lane(type);
+  const int input = input_type(type), vectors = tile_vectors(rows), together = inputs_in_line(type);
   const int64_t pitch = o->row_bytes;
   const char *w[4];
   int lane[4];
@@ -113,27 +113,27 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
                                            lane[v] = (unsigned)(first + v) * LANES % PANEL;
   sums += first * LANES;
   for (int64_t block = from; block < to; block += scale_block(type)) {
-    const char *x = o->x + block * sizeof(float),
-               *end = o->x + min(block + scale_block(type), to) * sizeof(float);
+    const char *x = o->x + block * size_of(input),
+               *end = o->x + min(block + scale_block(type), to) * size_of(input);
     int64_t at = code_at(type, 0, block);
     vec sum[TALL_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
       UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
           __builtin_prefetch(w[v] + ahead_of(o->ahead, at), 0, 2);
-      UNROLL for (int i = 0; i < together; i++) {
+      UNROLL for (int i = 0; i < together / inputs_in_word(input); i++) {
         vec weights[4];
         if (rows > 2)
           __asm__("" : "+r"(at));  // codes are loaded again, since no register is free to keep them
         UNROLL for (int v = 0; v < vectors; v++) weights[v] =
-            codes_of(type, w[v] + at + lane[v] * code_bytes(type, together) / PANEL, i);
+            codes_of(type, w[v] + at + lane_at(type, lane[v]), i);
         UNROLL for (int r = 0; r < rows; r++) {
-          vec input = splat_word(x + r * pitch + i * sizeof(float));
-          UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = multiply_add(sum[r][v], input, weights[v]);
+          vec word = splat_word(x + r * pitch + i * sizeof(uint32_t));
+          UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(input, sum[r][v], word, weights[v]);
         }
       }
       at += code_bytes(type, together);
-    } while ((x += together * sizeof(float)) < end);
+    } while ((x += together * size_of(input)) < end);
     UNROLL for (int v = 0; v < vectors; v++) {
       if (v * LANES % PANEL == 0)
         __builtin_prefetch(w[v] + ahead_of(o->ahead, block_scale_at(type, 0, block)), 0, 2);
@@ -156,7 +156,9 @@ INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Oper
 }
 
 // Why this unit leaves weights of a type to another, or nothing if it takes them.
-INLINE const char *weights_misfit(int64_t type) { return dot_misfit(is_scaled(type) ? F32 : type); }
+INLINE const char *weights_misfit(int64_t type) {
+  return dot_misfit(is_scaled(type) ? input_type(type) : type);
+}
 INLINE bool has_code(int type) { return wanted(type) && !weights_misfit(type); }
 
 // Covers the sums of a few rows with tiles. Each height gets code of its own, and each piece of int8 its own
@@ -184,10 +186,9 @@ static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
 static void compute(const Linear *l, const Block *b, const Block *next, int64_t from, int64_t to,
                     const char *copy, float *sums) {
   const int64_t type = l->w->type, depth = l->w->shape[1];
-  const bool widens = is_scaled(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
-  const int64_t tiles = to - from <= lone_tile_rows(type)
-                            ? 1
-                            : ceil_div(to - from, tile_rows(widens ? F32 : type)),
+  const bool widens = can_widen(type) && !weights_misfit(type) && to - from >= WIDE_ROWS;
+  const int64_t multiplied = widens ? input_type(type) : type;
+  const int64_t tiles = to - from <= lone_tile_rows(type) ? 1 : ceil_div(to - from, tile_rows(multiplied)),
                 height = ceil_div(to - from, tiles);
   // A job may have to wait for its first stretch, so that is short unless many tiles make up for it.
   const int64_t longest = widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
@@ -212,7 +213,7 @@ static void compute(const Linear *l, const Block *b, const Block *next, int64_t 
       widen_scaled(type, wide[i], panel, k, end);
       prefetch(panel + coming, lead);
       for (int lane = 0; lane < PANEL; lane += LANES)
-        o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane - k * PANEL);
+        o.w[(i * PANEL + lane) / LANES] = (const char *)(wide[i] + lane) - bytes_before(multiplied, k);
     }
     o.ahead.start = coming - paced(o.ahead, at);
     for (int64_t row = from; row < to; row += height) {
@@ -222,7 +223,7 @@ static void compute(const Linear *l, const Block *b, const Block *next, int64_t 
         for (int i = 0; i < b->panels; i++)
           __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
       o.x = copy + row * o.row_bytes;
-      multiply(widens ? F32 : type, rows, tile, &o, k, end);
+      multiply(multiplied, rows, tile, &o, k, end);
       o.ahead.start += paced(o.ahead, bytes_before(type, end) - at);
       if (end == depth) finish(l, b, &ending, row, rows, tile);
     }

@@ -13,7 +13,7 @@
 // Numerics:  float32 sums in the order of k, so a row's result does not depend
 //            on the other rows or on the number of threads. Integer sums span
 //            128 inputs, and cannot overflow. Block-scaled weights are the exception:
-//            each block's sum is scaled, or from 32 rows on each weight is.
+//            each block's sum is scaled, or from 32 rows on each weight that can be.
 // Limits:    float32 rows. A gated activation needs a width that is a multiple of 16.
 // Reference: kernels/matmul.go, kernels/fused.go
 #pragma once

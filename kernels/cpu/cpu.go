@@ -131,7 +131,7 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	variants, broken := d.variants(op)
 	for _, v := range variants {
 		plan, list := v.Plan(d.info.Threads, args), &all
-		if plan.Slow || d.Exact && plan.Rounds != 0 {
+		if plan.Slow || (d.Exact || op.Exact) && plan.Rounds != 0 {
 			list = &slow
 		}
 		if at := d.fileOf(v.Name); at >= 0 {
