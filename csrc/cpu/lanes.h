@@ -18,22 +18,21 @@ typedef struct {
   vec v[QUERY_VECTORS];
 } Lanes;
 
-// c[r] = c[r]·fade + Σ a[r·row_step + k·k_step]·b[k] for STRIP rows; without fade, just the sum.
-INLINE void multiply_lanes(int type, Lanes *c, const Lanes *fade, const float *a, int64_t row_step,
-                           int64_t k_step, const Lanes *b, int64_t depth) {
+// c[r] = c[r]·fade + Σ a[r·row_step + k·k_step]·b[k] for STRIP rows of some vectors; without fade, just the
+// sum.
+INLINE void multiply_lanes(int type, int vectors, Lanes *c, const Lanes *fade, const float *a,
+                           int64_t row_step, int64_t k_step, const Lanes *b, int64_t depth) {
   vec sum[STRIP][QUERY_VECTORS];
   UNROLL for (int r = 0; r < STRIP; r++) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = fade ? c[r].v[v] * fade->v[v] : splat(0);
+    UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = fade ? c[r].v[v] * fade->v[v] : splat(0);
   }
   for (int64_t k = 0; k < depth; k++, a += k_step) {
     UNROLL for (int r = 0; r < STRIP; r++) {
       vec word = splat_word(a + r * row_step);
-      UNROLL for (int v = 0; v < QUERY_VECTORS; v++) sum[r][v] = dot(type, sum[r][v], word, b[k].v[v]);
+      UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(type, sum[r][v], word, b[k].v[v]);
     }
   }
-  UNROLL for (int r = 0; r < STRIP; r++) {
-    UNROLL for (int v = 0; v < QUERY_VECTORS; v++) c[r].v[v] = sum[r][v];
-  }
+  UNROLL for (int r = 0; r < STRIP; r++) { UNROLL for (int v = 0; v < vectors; v++) c[r].v[v] = sum[r][v]; }
 }
 
 // Turns n keys' scores into words of weights, in place, and returns what the sums so far must be scaled by.

@@ -104,14 +104,14 @@ static void attend_block(const Job *job) {
         prefetch((char *)a->v_cache.data + at[j + i] * size, dim * size);
         prefetch((char *)a->k_cache.data + at[KEY_TILE + j + i] * size, dim * size);
       }
-      multiply_lanes(F32, scores + j, 0, tile + j * dim, dim, 1, q, dim);
+      multiply_lanes(F32, QUERY_VECTORS, scores + j, 0, tile + j * dim, dim, 1, q, dim);
     }
     if (key + n - 1 > lowest || key < window_start(a, highest))
       mask_scores(scores, n, key, positions, a->window ? a->window : INT32_MAX);
     Lanes fade = update_softmax(scores, n, a->scale * M_LOG2E, &top, &total);
     load_values(tile, &a->v_cache, at, n, dim);
     for (int64_t d = 0; d < dim; d += STRIP)
-      multiply_lanes(input_type(BF16), out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
+      multiply_lanes(input_type(BF16), QUERY_VECTORS, out + d, &fade, tile + d, 1, dim, scores, n / IN_WORD);
   }
   for (int i = 0; a->sinks.data && i < QUERIES; i++) {
     const float sink = get(&a->sinks, mine.kv_head * mine.group + query_at(mine, i) % mine.group);
