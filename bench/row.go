@@ -56,6 +56,8 @@ type row struct {
 	Simulated          bool                `json:"simulated"`
 	GPU                []kernels.Reading   `json:"gpu,omitempty"` // just after each sample
 	DependentLaunch    bool                `json:"dependent_launch"`
+	Carveout           *int                `json:"shared_memory_carveout,omitempty"`
+	SyncEachOp         bool                `json:"sync_each_op,omitempty"`
 	Threads            int                 `json:"threads"`
 	TPSize             int                 `json:"tp_size"`
 	EPSize             int                 `json:"ep_size,omitzero"` // only if above 1
@@ -130,7 +132,7 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *cen
 		Format: "tacho-bench/1", Time: time.Now().UTC().Format(time.RFC3339), Setup: s.Setup,
 		DType: budget.DType.String(), Quantization: budget.Quantization(), KVCacheDType: budget.KVDType.String(),
 		Device: dev.Name, DeviceName: dev.Hardware, Simulated: dev.Simulated, DependentLaunch: dev.Overlap, Threads: dev.Threads, TPSize: max(budget.Ranks, budget.OneOf, 1),
-		OneRank:  budget.OneOf > 1,
+		OneRank: budget.OneOf > 1, Carveout: dev.Carveout, SyncEachOp: dev.SyncOps,
 		PageSize: budget.PageSize, MaxTotalNumTokens: budget.MaxTokens, ChunkedPrefillSize: budget.PrefillRows,
 		Execution: "eager", Variants: ran.variants,
 		InputTokens: b.inputTokens(), OutputTokens: b.size() * b.newTokens(), Repeat: len(samples), SyntheticKV: b.synthetic, ran: ran,

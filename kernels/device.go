@@ -53,6 +53,8 @@ type Info struct {
 	Graphs      bool  // it honours [Options.Graph]
 	Pipelines   bool  // its programs are [Pipelined]
 	Overlap     bool  // a kernel may start before the last has ended
+	Carveout    *int  // the KiB of shared memory that such kernels agree on, unless that is the usual
+	SyncOps     bool  // the host waits for each op
 	Simulated   bool  // its times say nothing of any hardware
 
 	// Rank is its place among the Ranks of its [Group], on all hosts. Both are zero for a Device alone.

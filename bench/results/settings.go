@@ -29,7 +29,8 @@ var (
 	// These hold for a whole sweep, and are listed first, in this order. The rest may depend on the shape.
 	runWide = strings.Fields(`simulated backend base_url device device_name gpu.name gpu.driver gpu.power_limit_w model model_digest model_config model_overrides
 		load_format dtype kv_cache_dtype quantization expert_routing synthetic_kv profiler_attached threads tp_size ep_size nnodes cpu_affinity
-		kept_layers one_rank speculative_num_draft_tokens page_size chunked_prefill_size dependent_launch prompt_filename random_seed build.version build.commit build.go build.binary_sha256`)
+		kept_layers one_rank speculative_num_draft_tokens page_size chunked_prefill_size dependent_launch shared_memory_carveout sync_each_op
+		prompt_filename random_seed build.version build.commit build.go build.binary_sha256`)
 	// These drift by themselves, so they are shown but set no run apart.
 	drifting = []string{
 		"max_total_num_tokens", "gpu.sm_clock_mhz", "gpu.memory_clock_mhz",

@@ -99,6 +99,10 @@ func TestCUDARowsSayHowTheyRan(t *testing.T) {
 			t.Errorf("the row is %v", row)
 		}
 	}
+	for _, flag := range []string{"", "--shared-memory-carveout 0", "--sync-each-op"} {
+		u.run(0, bench+"1 --skip-self-check --result-filename slowed "+flag)
+	}
+	u.wantColumns("slowed", "shared_memory_carveout sync_each_op", "<nil> <nil>; 0 <nil>; <nil> true")
 	u.refuses(1, bench+"1 --base-gpu-id 2", "there is no GPU 2")
 }
 

@@ -96,7 +96,7 @@ func openDevice(o Options, w *warner) (*device, error) {
 		Options: o, gpu: gpu, target: decl.Target{SMs: gpu.SMs, Arch: gpu.Arch, MaxSharedBytes: gpu.MaxSharedBytes},
 		info: kernels.Info{
 			Name: "cuda", Hardware: gpu.Name, Threads: machine.Threads, CacheBytes: int64(gpu.CacheBytes),
-			RowMajor: true, Graphs: !o.SyncOps, Pipelines: !o.SyncOps, Simulated: strings.Contains(gpu.Name, "simulator"),
+			RowMajor: true, Graphs: !o.SyncOps, Pipelines: !o.SyncOps, SyncOps: o.SyncOps, Simulated: strings.Contains(gpu.Name, "simulator"),
 		},
 		choices: tuning.Choices{}, allocations: map[uint64]bool{}, warner: w,
 	}
@@ -108,6 +108,9 @@ func openDevice(o Options, w *warner) (*device, error) {
 	if err != nil {
 		_ = d.Close() // the first error is the one that tells
 		return nil, err
+	}
+	if d.info.Overlap && o.Carveout != UsualCarveout {
+		d.info.Carveout = &o.Carveout
 	}
 	return d, nil
 }
