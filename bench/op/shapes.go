@@ -202,6 +202,7 @@ func (w *Workbench) record(d *kernels.Def, sizes map[string]int, others map[stri
 	}
 	batch, activation := complete(d, sizes), w.Device.Activation(t.Weights)
 	b := kernels.NewBuilder(1<<20, activation)
+	b.Exact = t.Weights != kernels.BF16
 	var tensors []kernels.Tensor
 	var missing []string
 	for _, o := range d.Operands() {

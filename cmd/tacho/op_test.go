@@ -102,3 +102,11 @@ func TestOpRefusesBadInput(t *testing.T) {
 		t.Error("a file was overwritten")
 	}
 }
+
+// It can fail only on processors that round by default.
+func TestOpBenchRoundsNoFinerTypeThanBFloat16(t *testing.T) {
+	o := newUser(t, "llama").run(0, "op bench matmul --shape rows=8 n=64 k=128 --dtype float32 --quantization fp8 --repeat 1 --format go")
+	if !strings.Contains(o.stdout, "variant=") || strings.Contains(o.stdout, "avx512bf16") {
+		t.Errorf("it timed:\n%s", o.stdout)
+	}
+}

@@ -28,7 +28,7 @@ func (s *Snapshot) judgeParts(r Result, other *Result, work float64, seed uint64
 
 // part returns a part of the op as a run found it. The part's addresses give the numbers of the op's operands.
 func (s *Snapshot) part(part kernels.Op, r Result) *Snapshot {
-	p := &Snapshot{Def: part.Def, Layer: s.Layer, dev: s.dev, attr: part.Attr}
+	p := &Snapshot{Def: part.Def, Layer: s.Layer, dev: s.dev, attr: part.Attr, exact: s.exact}
 	for def, x := range part.Operands() {
 		i, output := x.Addr>>blockShift, len(p.operands) < len(part.Out)
 		o := s.operands[i]

@@ -22,6 +22,7 @@ type Snapshot struct {
 
 	dev       kernels.Device // that holds the resident operands
 	attr      []float64
+	exact     bool      // as [kernels.Op] has it; a file does not keep it
 	operands  []operand // outputs, then inputs
 	elsewhere float64   // of a made-up op: the share of the experts that other ranks hold
 }
@@ -61,7 +62,7 @@ func (o operand) fresh() bool { return o.output && !o.def.Indexed }
 
 // outline returns op without data. Only activations share memory, and the parts of a latent cache. A weight that has an address is dev's.
 func outline(dev kernels.Device, op kernels.Op) *Snapshot {
-	s := &Snapshot{Def: op.Def, Layer: op.Layer, Variant: op.Variant, dev: dev, attr: op.Attr}
+	s := &Snapshot{Def: op.Def, Layer: op.Layer, Variant: op.Variant, dev: dev, attr: op.Attr, exact: op.Exact}
 	starts := map[int]uint64{}
 	for def, x := range op.Operands() {
 		o := operand{Tensor: x, def: def, output: len(s.operands) < len(op.Out), region: len(s.operands)}
@@ -214,6 +215,7 @@ func (s *Snapshot) record(b *kernels.Builder, place func(i int, o operand) kerne
 			tensors[i] = place(i, o)
 		}
 	}
+	b.Exact = s.exact
 	b.Layer(s.Layer)
 	b.Record(s.Def, tensors, s.attr...)
 	ops, err := b.Ops()
