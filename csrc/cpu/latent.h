@@ -43,6 +43,16 @@ INLINE int64_t key_slot(const Keys *k, uint32_t key) {
   return (int64_t)k->pages[last / k->page_tokens] * rows + last % k->page_tokens / k->every;
 }
 
+// The slots of n keys from `first` on. Those of one page follow each other.
+INLINE void list_slots(int32_t *slots, const Keys *k, int64_t first, int64_t n) {
+  for (int64_t j = 0; j < n;) {
+    int32_t slot = key_slot(k, first + j);
+    const uint32_t last = (first + j + 1) * k->every - 1;
+    const int64_t run = k->list ? 1 : (k->page_tokens - 1 - last % k->page_tokens) / k->every + 1;
+    for (const int64_t end = min(n, j + run); j < end;) slots[j++] = slot++;
+  }
+}
+
 // `tables` are an op's row_starts, lengths, page_starts and page_table, which follow each other.
 INLINE Keys paged_keys(Latent l, const Tensor *tables, int64_t row, int64_t page_tokens, int64_t every) {
   const int64_t seq = sequence_of(tables, row);

@@ -4,20 +4,28 @@
 //   y      [rows, heads, v_dim]
 //   cache  [pages, page_size, 1, latent], perhaps with scales and rope_cache
 //
-// Mapping:   a job takes a row and a slice of its keys, which it unpacks a tile at
-//            a time to serve as keys and as values. The vectors are long, so they
-//            lie along the lanes, and a squad of four heads shares each load. Few
-//            rows have several slices, which a second phase merges.
-// Bound:     multiply-adds, from about 8 heads.
-// Numerics:  float32, with a running softmax.
+// Mapping:   a job takes a row and a slice of its keys, a tile at a time. A squad of
+//            heads shares each load: four words of a key for the scores, and
+//            whole vectors of it as a value. The squads take turns with what is
+//            in the first cache. Few rows have several slices, which a second
+//            phase merges.
+// Bound:     multiply-adds, from about 16 heads with dots of bfloat16 and 8 without.
+// Numerics:  float32, with a running softmax. A unit with dots of bfloat16
+//            rounds the queries, the weights and scaled keys to that.
 // Limits:    each part of a vector is a whole number of the processor's vectors.
 // Reference: kernels/latent.go, kernels/sparse.go
 #pragma once
 
+#include <float.h>
+
 #include "latent_tile.h"
 #include "slices.h"
 
-enum { SQUAD = 4, SQUAD_KEYS = LANES / SQUAD, LATENT_TILE = 32, SQUAD_VECTORS = REGISTERS / 8 };
+enum {
+  SQUAD = LANES / 2,                      // heads, four words of which fill two vectors
+  SQUAD_KEYS = REGISTERS / 4,             // that are scored at once
+  SQUAD_VECTORS = REGISTERS / 2 / SQUAD,  // of each head's sum, that are mixed at once
+};
 
 // A squad's result over some keys, before the division by its total weight.
 typedef struct {
@@ -29,52 +37,105 @@ INLINE int64_t squads_of(const Tensor *t) { return ceil_div(t->shape[1], SQUAD);
 INLINE int64_t squad_floats(const Tensor *y) { return 2 * LANES + SQUAD * y->shape[2]; }
 INLINE int64_t row_floats(const Tensor *y) { return squads_of(y) * squad_floats(y); }
 
+// What a squad needs for a tile.
+typedef struct {
+  const float *q;  // [words / 4][SQUAD][4]
+  SquadSums *sums;
+  vec fade;                      // what its sums so far must be scaled by
+  vec weights[LATENT_TILE / 2];  // [key][SQUAD], and before that the scores
+} Squad;
+
 // A row with few keys leaves its later slices empty.
 INLINE int64_t slices_in_use(const LatentRow *a, int64_t slices) {
-  return max(min(slices, (a->keys[0].count + a->keys[1].count) / (2 * LATENT_TILE)), 1);
+  return max(min(slices, (a->keys[0].count + a->keys[1].count) / LATENT_TILE), 1);
 }
 
-// The scores of as many keys as fill a vector: [key][SQUAD].
-INLINE vec score_squad(const float *q, const float *keys, int64_t dim) {
-  vec sum[LANES] = {0};
-  for (int64_t d = 0; d < dim; d += LANES) {
-    UNROLL for (int i = 0; i < LANES; i++) sum[i] +=
-        load(keys + i / SQUAD * dim + d) * load(q + i % SQUAD * dim + d);
+// Four words, over and over.
+INLINE vec splat_four(const float *words) {
+#if LANES == 16
+  return _mm512_broadcast_f32x4(_mm_loadu_ps(words));
+#elif LANES == 8
+  return _mm256_broadcast_ps((const void *)words);
+#else
+  return load(words);
+#endif
+}
+
+// Scores SQUAD_KEYS of a tile's keys.
+INLINE void score_squad(Squad *s, LatentTile *t, int64_t first, int64_t words) {
+  const float *const *keys = t->key + first, *q = s->q;
+  vec sum[SQUAD_KEYS][2];
+  UNROLL for (int j = 0; j < SQUAD_KEYS; j++) sum[j][0] = sum[j][1] = splat(0);
+  for (int64_t at = 0; at < words; at += 4) {
+    const vec query[2] = {load(q + at * SQUAD), load(q + at * SQUAD + LANES)};
+    fetch_ahead(&t->ahead);
+    UNROLL for (int j = 0; j < SQUAD_KEYS; j++) {
+      const vec key = splat_four(keys[j] + at);
+      UNROLL for (int v = 0; v < 2; v++) sum[j][v] = dot(WORD_TYPE, sum[j][v], key, query[v]);
+    }
   }
-  return sums_of(sum);
+  UNROLL for (int j = 0; j < SQUAD_KEYS; j += 2) s->weights[(first + j) / 2] =
+      pair_sums(pair_sums(sum[j][0], sum[j][1]), pair_sums(sum[j + 1][0], sum[j + 1][1]));
 }
 
-// Adds n weighted values to some vectors of each head's sum.
-INLINE void mix_squad(int vectors, float *out, int64_t v_dim, vec fade, const float *weights,
-                      const float *values, int64_t dim, int64_t n) {
+// Turns the scores of n keys into words of weights, of which only the first `seen` count. A word of two pairs
+// a key of the first half with that of the second.
+static void weigh_squad(Squad *s, int64_t n, int64_t seen, float unit) {
+  vec top = s->sums->top, total = {0}, *scores = s->weights;
+  for (int64_t v = seen / 2; v < n / 2; v++)
+    scores[v] = choose(lane_numbers() < (float)(seen * SQUAD - v * LANES), scores[v], splat(-INFINITY));
+  for (int64_t v = 0; v < n / 2; v++) top = larger(top, scores[v]);
+  top = max_across(top, SQUAD);
+  for (int64_t v = 0; v < n / 2; v++)
+    total += scores[v] = exp2_of((scores[v] - top) * unit, BF16_DOTS ? ROUGH : EXACT);
+  for (int64_t v = 0; BF16_DOTS && v < n / 4; v++) scores[v] = pair_bf16(scores[v], scores[n / 4 + v]);
+  s->fade = exp2_of((s->sums->top - top) * unit, EXACT);
+  s->sums->top = top, s->sums->total = s->sums->total * s->fade + total;
+}
+
+// Vector v of the values from element d on, in words that go with word j of the weights of n keys.
+INLINE vec values_at(const LatentTile *t, int64_t n, int64_t j, int64_t d, int v) {
+#if BF16_DOTS
+  const ivec places = ((ivec){EVEN} / 2 + v * LANES) * 0x10001 + (IN_VECTOR << 16);
+  return (vec)_mm512_permutex2var_epi16((__m512i)load(t->key[j] + words_in(d)), (__m512i)places,
+                                        (__m512i)load(t->key[n / 2 + j] + words_in(d)));
+#else
+  return load(t->key[j] + d + v * LANES);
+#endif
+}
+
+// Adds n weighted values to some vectors of each head's sum, from element d on.
+INLINE void mix_squad(int vectors, Squad *s, LatentTile *t, int64_t n, int64_t d, int64_t v_dim) {
+  float *out = s->sums->out + d;
   vec sum[SQUAD][SQUAD_VECTORS];
   UNROLL for (int i = 0; i < SQUAD * vectors; i++) sum[i / vectors][i % vectors] =
-      load(out + i / vectors * v_dim + i % vectors * LANES) * fade[i / vectors];
-  for (int64_t j = 0; j < n; j++) {
-    UNROLL for (int i = 0; i < SQUAD * vectors; i++) sum[i / vectors][i % vectors] +=
-        weights[j * SQUAD + i / vectors] * load(values + j * dim + i % vectors * LANES);
+      load(out + i / vectors * v_dim + i % vectors * LANES) * s->fade[i / vectors];
+  for (int64_t j = 0; j < words_in(n); j++) {
+    vec values[SQUAD_VECTORS];
+    fetch_ahead(&t->ahead);
+    UNROLL for (int v = 0; v < vectors; v++) values[v] = values_at(t, n, j, d, v);
+    UNROLL for (int h = 0; h < SQUAD; h++) {
+      const vec weight = splat_word((float *)s->weights + j * SQUAD + h);
+      UNROLL for (int v = 0; v < vectors; v++) sum[h][v] = dot(WORD_TYPE, sum[h][v], weight, values[v]);
+    }
   }
   UNROLL for (int i = 0; i < SQUAD * vectors; i++)
       store(out + i / vectors * v_dim + i % vectors * LANES, sum[i / vectors][i % vectors]);
 }
 
-static void attend_squad(SquadSums *s, const float *q, const float *tile, int64_t n, int64_t dim,
-                         int64_t v_dim, float unit) {
-  const int64_t vectors = ceil_div(n, SQUAD_KEYS);
-  vec scores[LATENT_TILE / SQUAD_KEYS], top = s->top, total = {0};
-  for (int64_t v = 0; v < vectors; v++) {
-    const vec all = score_squad(q, tile + v * SQUAD_KEYS * dim, dim);
-    scores[v] = choose(lane_numbers() < (float)(n * SQUAD - v * LANES), all, splat(-INFINITY));
-    top = larger(top, scores[v]);
-  }
-  top = max_across(top, SQUAD);
-  for (int64_t v = 0; v < vectors; v++) total += scores[v] = exp2_of((scores[v] - top) * unit, EXACT);
-  const vec fade = exp2_of((s->top - top) * unit, EXACT);
-  s->top = top, s->total = s->total * fade + total;
+static void attend_latent_tile(const LatentRow *a, Squad *squads, LatentTile *t) {
+  const int64_t words = words_in(a->q->shape[2]), v_dim = a->y->shape[2], strip = SQUAD_VECTORS * LANES;
+  const int64_t n = round_up(t->n, SQUAD_KEYS), strips = v_dim / strip + v_dim % strip / LANES;
+  Squad *const end = squads + squads_of(a->q);
+  pace_ahead(&t->ahead, (end - squads) * (n / SQUAD_KEYS * words / 4 + strips * words_in(n)));
+  for (int64_t j = 0; j < n; j += SQUAD_KEYS)
+    for (Squad *s = squads; s < end; s++) score_squad(s, t, j, words);
+  for (Squad *s = squads; s < end; s++) weigh_squad(s, n, t->n, a->scale * M_LOG2E);
   int64_t d = 0;
-  for (; d + SQUAD_VECTORS * LANES <= v_dim; d += SQUAD_VECTORS * LANES)
-    mix_squad(SQUAD_VECTORS, s->out + d, v_dim, fade, (float *)scores, tile + d, dim, n);
-  for (; d < v_dim; d += LANES) mix_squad(1, s->out + d, v_dim, fade, (float *)scores, tile + d, dim, n);
+  for (; d + strip <= v_dim; d += strip)
+    for (Squad *s = squads; s < end; s++) mix_squad(SQUAD_VECTORS, s, t, n, d, v_dim);
+  for (; !BF16_DOTS && d < v_dim; d += LANES)
+    for (Squad *s = squads; s < end; s++) mix_squad(1, s, t, n, d, v_dim);
 }
 
 static void store_latent(const LatentRow *a, int64_t row, const float *sums) {
@@ -90,27 +151,34 @@ static void store_latent(const LatentRow *a, int64_t row, const float *sums) {
   }
 }
 
-static void attend_latent(const Job *job, const LatentRow *a, int64_t slices) {
-  const int64_t row = job->index / slices, slice = job->index % slices, dim = a->q->shape[2],
-                squads = squads_of(a->q);
-  const int64_t used = slices_in_use(a, slices);
-  if (slice >= used) return;
-  float *q = job->local, *tile = q + squads * SQUAD * dim;
-  float *sums = slices > 1 ? job->shared + job->index * row_floats(a->y) : tile + LATENT_TILE * dim;
-  memset(sums, 0, row_floats(a->y) * sizeof(float));
-  for (int64_t i = 0; i < squads; i++) store(sums + i * squad_floats(a->y), splat(-FLT_MAX));
-  for (int64_t h = 0; h < squads * SQUAD; h++)
-    unpack(q + h * dim, a->q, head_at(a->q, row, min(h, a->q->shape[1] - 1)), dim);
+// Lays out the queries of a squad whose first head is given. Spare heads repeat the last.
+static void load_squad(float *to, const Tensor *q, int64_t row, int64_t first, float *spare) {
+  for (int64_t h = 0; h < SQUAD; h++) {
+    to_words(spare, q, head_at(q, row, min(first + h, q->shape[1] - 1)), q->shape[2], 1);
+    for (int64_t at = 0; at < words_in(q->shape[2]); at += 4)
+      memcpy(to + at * SQUAD + h * 4, spare + at, 4 * sizeof(float));
+  }
+}
 
-  for (const Keys *keys = a->keys; keys < a->keys + 2; keys++)
-    for (int64_t key = keys->count * slice / used, end = keys->count * (slice + 1) / used; key < end;
-         key += LATENT_TILE) {
-      const int64_t n = min(LATENT_TILE, end - key);
-      load_tile(tile, keys, key, n, dim);
-      for (int64_t i = 0; i < squads; i++)
-        attend_squad((SquadSums *)(sums + i * squad_floats(a->y)), q + i * SQUAD * dim, tile, n, dim,
-                     a->y->shape[2], a->scale * M_LOG2E);
-    }
+static void attend_latent(const Job *job, const LatentRow *a, int64_t slices) {
+  const int64_t row = job->index / slices, slice = job->index % slices, used = slices_in_use(a, slices);
+  const int64_t words = words_in(a->q->shape[2]), count = squads_of(a->q);
+  if (slice >= used) return;
+  Squad *squads = (Squad *)job->local;
+  float *q = (float *)(squads + count), *spare = q + count * SQUAD * words;
+  float *sums = slices > 1 ? job->shared + job->index * row_floats(a->y) : spare + LATENT_TILE * words;
+  memset(sums, 0, row_floats(a->y) * sizeof(float));
+  for (int64_t i = 0; i < count; i++, q += SQUAD * words) {
+    load_squad(q, a->q, row, i * SQUAD, spare);
+    squads[i].q = q, squads[i].sums = (SquadSums *)(sums + i * squad_floats(a->y));
+    squads[i].sums->top = splat(-FLT_MAX);
+  }
+  for (const Keys *keys = a->keys; keys < a->keys + 2; keys++) {
+    if (!keys->count) continue;
+    LatentTile tile;
+    start_walk(&tile, keys, keys->count * slice / used, keys->count * (slice + 1) / used);
+    while (next_tile(&tile, spare)) attend_latent_tile(a, squads, &tile);
+  }
   if (slices == 1) store_latent(a, row, sums);
 }
 
@@ -133,13 +201,15 @@ static void merge_latent(const Job *job, const LatentRow *a, int64_t slices) {
 static Plan plan_latent(const Tensor *y, const Tensor *q, Latent l, double scale, int threads, Phase attend,
                         Phase merge) {
   if (latent_misfit(l)) return (Plan){.misfit = latent_misfit(l)};
-  if (y->shape[2] % LANES) return (Plan){.misfit = "needs values that are whole vectors"};
+  if (y->shape[2] % IN_VECTOR) return (Plan){.misfit = "needs values that are whole vectors"};
   if (scale <= 0) return (Plan){.misfit = "needs a positive scale"};
   const int64_t slices = slices_for_each(q->shape[0], threads);
   merge.jobs = q->shape[0], attend.jobs = merge.jobs * slices;
   return (Plan){.phases = {attend, slices > 1 ? merge : (Phase){0}},
                 .shared_floats = slices > 1 ? attend.jobs * row_floats(y) : 0,
-                .local_floats = (squads_of(q) * SQUAD + LATENT_TILE) * q->shape[2] + row_floats(y)};
+                .local_floats = squads_of(q) * sizeof(Squad) / sizeof(float) +
+                                (squads_of(q) * SQUAD + LATENT_TILE) * words_in(q->shape[2]) + row_floats(y),
+                .rounds = BF16_DOTS ? BF16 : 0};
 }
 
 #define LATENT_VARIANT(op, Args)                                                            \
