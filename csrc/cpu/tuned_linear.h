@@ -38,9 +38,13 @@ typedef struct {
   int64_t from, to, blocks;
 } Run;
 
+// Part of a block costs as many products as all of it. Only if each thread has one job do equal runs matter
+// more.
 INLINE Run run_of(const Linear *l, const Job *job) {
-  int64_t from = panels_of_y(l) * job->index / job->count,
-          to = panels_of_y(l) * (job->index + 1) / job->count;
+  const int64_t unit = job->count > job->threads ? panels_in_block(l) : 1,
+                units = ceil_div(panels_of_y(l), unit);
+  const int64_t from = units * job->index / job->count * unit,
+                to = min(units * (job->index + 1) / job->count * unit, panels_of_y(l));
   return (Run){from, to, ceil_div(to - from, panels_in_block(l))};
 }
 
