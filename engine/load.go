@@ -89,7 +89,7 @@ func OpenShapes(dev kernels.Device, c model.Config, o Options) (*Engine, error) 
 	return &Engine{Config: c, Budget: b, pool: pool, scheduler: scheduler.New(pool, limits), Runner: runner.Outline(dev, runner.Options{
 		Config: c, Outlines: b.outlines, DType: b.DType, KVDType: b.KVDType, Pool: pool, Limits: limits, Context: b.Context, Windows: b.windows,
 		Room:          func() int64 { return dev.Info().Memory - b.WeightBytes - b.stateBytes(pool.Used()) },
-		DecodeBatches: b.DecodeBatches, Eager: b.Eager, Kernels: b.Kernels, Preferred: b.Preferred, Observers: b.Observers,
+		DecodeBatches: b.DecodeBatches, Eager: b.Eager, Kernels: b.Kernels, Preferred: b.Preferred, Exact: b.Exact, Observers: b.Observers,
 		Program: kernels.Options{Timed: b.TimeOps, NoOverlap: b.NoOverlap, Threads: b.Threads, Poison: b.Poison},
 	})}, nil
 }

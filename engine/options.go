@@ -53,6 +53,7 @@ type Options struct {
 	DecodeBatches []int
 	Kernels       map[string]string // forced variants, for [kernels.Select]
 	Preferred     []string          // variants to use wherever they fit, likewise
+	Exact         bool              // make each op [kernels.Op.Exact], also in bfloat16
 	TimeOps       bool              // time each op, for [runner.Result.Trace]
 
 	Eager     bool // pad decode steps, but run none as a graph

@@ -30,7 +30,7 @@ type Op struct {
 	Saves   float64 // likewise
 	Setting Setting // set by Select, if a [Choice] gives the Variant other values than its first
 	Within  *Def    // set by Select: the kind of op that was recorded, which this is or is a part of
-	// Exact says that the model's type is finer than bfloat16, so variants that round to that rank last.
+	// Exact ranks last the CPU's variants that round to bfloat16, as for a model of a finer type.
 	Exact bool
 	// Lenient, for [Op.Reference], says that the outputs already hold a variant's choice, of experts or of keys.
 	// Where the op leaves that choice or its order open, the reference then follows it.

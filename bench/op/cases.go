@@ -28,6 +28,7 @@ func variantsOf(dev kernels.Device, op kernels.Op) []kernels.Variant {
 type tally struct {
 	variant      string
 	fits, failed int
+	rounds       bool // its inputs, in a case that it fits
 	reasons      []string
 	failure      *check.Fault // the first
 }
@@ -41,7 +42,7 @@ func (all *tallies) add(v kernels.Variant) *tally {
 	}
 	t := (*all)[at]
 	if v.Unsupported == "" {
-		t.fits++
+		t.fits, t.rounds = t.fits+1, t.rounds || v.Rounds != 0
 	} else if !slices.Contains(t.reasons, v.Unsupported) {
 		t.reasons = append(t.reasons, v.Unsupported)
 	}
@@ -66,13 +67,17 @@ func survey(dev kernels.Device, op string, t kernels.DType) (all tallies, err er
 	return all, nil
 }
 
-// Runnable returns the variants of an op that fit any of its cases on dev, best first.
+// Runnable returns the variants of an op that fit any of its cases on dev, best first. Those that round
+// their inputs take fewer types, and come last.
 func Runnable(dev kernels.Device, op string) (names []string, err error) {
 	all, err := survey(dev, op, kernels.BF16)
+	var rounding []string
 	for _, t := range all {
-		if t.fits > 0 {
+		if t.rounds {
+			rounding = append(rounding, t.variant)
+		} else if t.fits > 0 {
 			names = append(names, t.variant)
 		}
 	}
-	return names, err
+	return append(names, rounding...), err
 }

@@ -36,7 +36,7 @@ func dumpCommand() *cobra.Command {
 	flags.Var(between(&f.outputLen, 0, maxCheckedLen), "output-len", "greedy tokens after a prompt that has no continuation")
 	f.addCut(flags)
 	f.engineFlags = addEngineFlags(flags)
-	f.exact = true // the finer a reference is, the smaller the faults that it shows
+	f.options.Exact = true // the finer a reference is, the smaller the faults that it shows
 	return cmd
 }
 

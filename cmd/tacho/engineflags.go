@@ -37,7 +37,6 @@ type engineFlags struct {
 	options          engine.Options
 	kernelFiles      []string
 	preferred        []string
-	exact            bool               // on the CPU, variants that round their inputs rank last
 	json             bool               // verdicts are printed so
 	adapt            func(kernels.Info) // if set, it adapts the options to the device
 

@@ -19,7 +19,7 @@ import (
 
 func opCopyCommand() *cobra.Command {
 	var output string
-	f := &engineFlags{log: "info", exact: true} // the exact variants take every type
+	f := &engineFlags{log: "info"}
 	cmd := &cobra.Command{
 		Use:     "copy OP [VARIANT]",
 		Short:   "Write a built-in variant to a file, to change it and load it with --kernel-file",

@@ -84,7 +84,7 @@ func (f *engineFlags) openOnHost() (kernels.Device, error) {
 	if cores := runtime.GOMAXPROCS(0); ranks > cores && !f.ranks.shapesOnly {
 		f.log.warnf("%d ranks wait for each other on %d cores, so their times say little", ranks, cores)
 	}
-	o := cpu.Options{Threads: f.threads, Pin: pinsRanks(), Exact: f.exact, NoSelfCheck: f.gpu.NoSelfCheck, Warnings: os.Stderr, Hung: f.gpu.Hung}
+	o := cpu.Options{Threads: f.threads, Pin: pinsRanks(), NoSelfCheck: f.gpu.NoSelfCheck, Warnings: os.Stderr, Hung: f.gpu.Hung}
 	switch {
 	case f.device == "ref" && ranks == 1:
 		return ref.Open(ref.Options{Threads: f.threads})

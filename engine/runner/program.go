@@ -32,7 +32,7 @@ const usualOpsInLayer = 5
 // sketch records a rank's part in the step of a shape, but chooses no variants.
 func (r *Runner) sketch(rank *rank, s shape) (p *part, err error) {
 	b := kernels.NewBuilder(rank.temps.Addr, rank.dev.Activation(r.o.DType))
-	b.Tapping, b.Exact = s.hidden, r.o.DType != kernels.BF16
+	b.Tapping, b.Exact = s.hidden, r.o.Exact || r.o.DType != kernels.BF16
 	b.Grow(usualOpsInLayer * (len(rank.state) + 4))
 	p = &part{input: r.newInput(b, s)}
 	r.o.Windows.copySinks(b, rank.state, p.input.sinks)

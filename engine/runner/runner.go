@@ -36,6 +36,7 @@ type Options struct {
 	Eager         bool
 	Kernels       map[string]string
 	Preferred     []string
+	Exact         bool
 	Program       kernels.Options    // of every program; its Threads are those of all ranks together
 	Observers     []kernels.Observer // for the first so many ranks of this process
 }

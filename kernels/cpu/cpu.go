@@ -22,7 +22,6 @@ type Options struct {
 	Threads int  // zero for all that the process may use
 	Pin     bool // keep each rank of a group on cores of its own
 
-	Exact       bool      // variants that round their inputs rank last
 	NoSelfCheck bool      // trust the variants without trying them first
 	Warnings    io.Writer // nil for none
 	// Hung, if set, is called on a goroutine of its own when a file's kernel does not return.
@@ -131,7 +130,7 @@ func (d *device) Variants(op kernels.Op) (all []kernels.Variant) {
 	variants, broken := d.variants(op)
 	for _, v := range variants {
 		plan, list := v.Plan(d.info.Threads, args), &all
-		if plan.Slow || (d.Exact || op.Exact) && plan.Rounds != 0 {
+		if plan.Slow || op.Exact && plan.Rounds != 0 {
 			list = &slow
 		}
 		if at := d.fileOf(v.Name); at >= 0 {

@@ -41,6 +41,9 @@ func (o operand) typeKey() string {
 func (s *Snapshot) Write(path string, got [][]byte) (err error) {
 	tensors, views, attr := map[string]safetensors.Tensor{}, map[string]view{}, map[string]float64{}
 	metadata := map[string]string{"format": format, "op": s.Def.Name, "layer": strconv.Itoa(s.Layer), "variant": s.Variant, "source": s.Source}
+	if s.exact {
+		metadata["exact"] = "true"
+	}
 	for i, o := range s.operands {
 		if !o.Present() {
 			continue
@@ -99,6 +102,9 @@ func parse(f *safetensors.File) (s *Snapshot, err error) {
 	s = &Snapshot{Def: def, Variant: m["variant"], Source: m["source"]}
 	if s.Layer, err = strconv.Atoi(cmp.Or(m["layer"], "-1")); err != nil {
 		return nil, fmt.Errorf("its layer is %q, but must be a whole number", m["layer"])
+	}
+	if s.exact, err = strconv.ParseBool(cmp.Or(m["exact"], "false")); err != nil {
+		return nil, fmt.Errorf("its exact is %q, but must be true or false", m["exact"])
 	}
 	var attr map[string]float64
 	var views map[string]view

@@ -111,6 +111,27 @@ func TestEveryOpReplaysAsItRan(t *testing.T) {
 	}
 }
 
+func TestASavedOpStaysExact(t *testing.T) {
+	dev, path := open(t), filepath.Join(t.TempDir(), "op")
+	for _, exact := range []bool{false, true} {
+		b := kernels.NewBuilder(0, kernels.F32)
+		b.Exact = exact
+		b.Copy(b.Temp(2, 3), b.Temp(2, 3))
+		ops, err := b.Ops()
+		must(t, err)
+		c, err := MakeUp(ops[0], nil).Place(dev, 1)
+		must(t, err)
+		s, err := Capture(dev, c.Ops[0])
+		must(t, err)
+		must(t, s.Write(path, [][]byte{make([]byte, 24)}))
+		s, err = Read(path)
+		must(t, err)
+		if op, err := s.Op(); err != nil || op.Exact != exact {
+			t.Errorf("an op whose Exact is %v is read with %v (%v)", exact, op.Exact, err)
+		}
+	}
+}
+
 // saveLogitOps saves the ops that only requests to a server ask for, with made-up operands.
 func saveLogitOps(t *testing.T, dev kernels.Device) map[string]string {
 	b := kernels.NewBuilder(0, kernels.F32)
