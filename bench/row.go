@@ -115,15 +115,18 @@ type decodeKeys struct {
 	DecodeSpread              *jsonl.Float    `json:"decode_spread"`
 	MaxDecodeLatency          jsonl.Float     `json:"max_decode_latency"`
 	DecodeSamples             [][]jsonl.Float `json:"decode_samples"`
+	PipelinedSamples          [][]jsonl.Float `json:"pipelined_decode_samples,omitempty"`
 }
 
 func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *census, samples []sample) row {
 	var prefills, totals, steps, devicePrefills, deviceSteps, pipelined []float64
-	var raw [][]jsonl.Float
+	var raw, rawPipelined [][]jsonl.Float
 	for _, sample := range samples {
 		prefills, totals = append(prefills, sample.prefill), append(totals, sample.total())
 		steps, raw = append(steps, sample.decode...), append(raw, toFloats(sample.decode))
-		pipelined = append(pipelined, sample.pipelined...)
+		if len(sample.pipelined) > 0 {
+			pipelined, rawPipelined = append(pipelined, sample.pipelined...), append(rawPipelined, toFloats(sample.pipelined))
+		}
 		devicePrefills, deviceSteps = append(devicePrefills, sample.onDevice.prefill), append(deviceSteps, sample.onDevice.decode...)
 	}
 	r := row{
@@ -167,7 +170,7 @@ func (s *Sweep) newRow(dev kernels.Info, budget engine.Budget, b batch, ran *cen
 		}
 	}
 	if len(pipelined) > 0 {
-		r.MedianPipelinedLatency = jsonl.Float(stats.Median(pipelined))
+		r.MedianPipelinedLatency, r.PipelinedSamples = jsonl.Float(stats.Median(pipelined)), rawPipelined
 	}
 	return r
 }

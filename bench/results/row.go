@@ -126,12 +126,23 @@ func all[T any](valid func(T) bool) func([]T) bool {
 	return func(values []T) bool { return !slices.ContainsFunc(values, func(v T) bool { return !valid(v) }) }
 }
 
+// steps returns the times of each repeat's steps.
+func (r *row) steps(key string) [][]float64 {
+	return optional(r, key, all(func(steps []float64) bool { return len(steps) > 0 && all(isTime)(steps) }))
+}
+
+func medians(repeats [][]float64) (samples []float64) {
+	for _, steps := range repeats {
+		samples = append(samples, stats.Median(steps))
+	}
+	return samples
+}
+
 func (r *row) readTimes() {
 	prefills := optional(r, "prefill_samples", all(isTime))
-	r.Steps = optional(r, "decode_samples", all(func(steps []float64) bool { return len(steps) > 0 && all(isTime)(steps) }))
-	var decodes, totals []float64
+	r.Steps = r.steps("decode_samples")
+	var totals []float64
 	for i, steps := range r.Steps {
-		decodes = append(decodes, stats.Median(steps))
 		if len(prefills) == len(r.Steps) {
 			totals = append(totals, prefills[i]+floats.Sum(steps))
 		}
@@ -140,7 +151,8 @@ func (r *row) readTimes() {
 	input := cmp.Or(optional(r, "input_tokens", isAmount), batch*float64(r.Input))
 	r.Timings[Prefill] = r.timing("prefill_latency", prefills, input)
 	drafts := max(optional(r, "speculative_num_draft_tokens", isAmount), 1)
-	r.Timings[Decode] = r.timing("median_decode_latency", decodes, batch*drafts)
+	r.Timings[Decode] = r.timing("median_decode_latency", medians(r.Steps), batch*drafts)
+	r.Timings[Pipelined] = r.timing("median_pipelined_decode_latency", medians(r.steps("pipelined_decode_samples")), batch*drafts)
 	if r.Output > 1 {
 		r.Timings[Total] = r.timing("total_latency", totals, input+batch*(1+drafts*float64(r.Output-1)))
 	}

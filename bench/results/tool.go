@@ -96,13 +96,14 @@ func (s Shape) compare(t Shape) int {
 // A Stage is a figure of a case that runs are compared by.
 type Stage int
 
-// The time of Decode is that of one step, and Total is the prefill and every step. Through a
-// server, the prefill ends at the last prompt's first token. A case of [BenchServing] has the other
-// Stages instead: Throughput, whose time is the run's for each output token, and two for each [Metric].
+// The time of Decode is that of one step, Pipelined that of one with no host before it, and Total is the prefill
+// and every step. Through a server, the prefill ends at the last prompt's first token. A case of [BenchServing]
+// has the other Stages instead: Throughput, whose time is the run's for each output token, and two for each [Metric].
 const (
 	Prefill Stage = iota
 	Decode
 	Total
+	Pipelined
 	Throughput
 	Stages = Throughput + 1 + 2*Stage(Metrics)
 )
@@ -111,7 +112,7 @@ func (s Stage) String() string {
 	if i := s - TTFT.Median(); i >= 0 {
 		return fmt.Sprint([]string{"median ", "p99 "}[i%2], Metric(i/2))
 	}
-	return [...]string{"prefill", "decode", "total", "output token/s"}[s]
+	return [...]string{"prefill", "decode", "total", "pipelined decode", "output token/s"}[s]
 }
 
 // A Metric is a latency of single requests.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,6 +70,21 @@ func TestCompareGate(t *testing.T) {
 	}
 	u.run(0, "compare", "slower old", "slower new")
 	u.run(1, "compare --fail-above 0", "a bit slower old", "a bit slower new")
+}
+
+func TestTheGateJudgesPipelinedSteps(t *testing.T) {
+	u := newUser(t, "llama")
+	for name, step := range map[string]float64{"never": 0, "old": 0.05, "new": 0.06} {
+		row := keys{"output_len": 2, "median_decode_latency": 0.1}
+		if step > 0 {
+			row["median_pipelined_decode_latency"], row["pipelined_decode_samples"] = step, slices.Repeat([][]float64{{step}}, 6)
+		}
+		u.write(name, resultRow(row, 1))
+	}
+	u.run(1, "compare old new --fail-above 5").prints("- pipelined decode of batch 1, input 8, output 2: +20.0%", "n=6", "**slower**")
+	u.run(0, "compare new old --fail-above 5").prints("**faster**")
+	u.run(0, "compare never new --fail-above 5").prints("PASS: 0 of 2 ")
+	u.run(0, "report new").has(u.read("report.html"), []string{"pipelined ms", "60.00"})
 }
 
 func TestTheGateFailsOnWhatItCouldNotCompare(t *testing.T) {

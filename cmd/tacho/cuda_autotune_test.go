@@ -48,7 +48,7 @@ func TestCUDATimesPipelinedSteps(t *testing.T) {
 	u.run(0, bench+"--output-len 1 3").prints("pipelined")
 	u.run(0, bench+"--output-len 3 --sync-each-op")
 	for i, row := range u.rows("result.jsonl") {
-		if seconds, _ := row["median_pipelined_decode_latency"].(float64); seconds > 0 != (i == 1) {
+		if seconds, _ := row["median_pipelined_decode_latency"].(float64); seconds > 0 != (i == 1) || seconds > 0 != (row["pipelined_decode_samples"] != nil) {
 			t.Errorf("row %d is %v", i, row)
 		}
 	}

@@ -110,7 +110,8 @@ func printUnmatched(w io.Writer, s, other side) int {
 		}
 		var stages []string
 		for stage := range results.Stages {
-			if c.Timings[stage].Latency > 0 && twin.Timings[stage].Latency == 0 {
+			// A run that does not pipeline has still timed its decode.
+			if stage != results.Pipelined && c.Timings[stage].Latency > 0 && twin.Timings[stage].Latency == 0 {
 				stages = append(stages, stage.String())
 			}
 		}

@@ -52,7 +52,8 @@ func (t table) withoutEmptyColumns() table {
 
 func casesTable(r run) table {
 	t := table{Header: []string{
-		"batch", "input", "output", "samples", "prefill ms", "token/s", "GFLOP/s", "of roof", "decode ms", "slowest", "token/s", "GB/s", "of roof", "total ms",
+		"batch", "input", "output", "samples", "prefill ms", "token/s", "GFLOP/s", "of roof", "decode ms", "slowest", "token/s", "GB/s", "of roof",
+		"pipelined ms", "total ms",
 	}}
 	for _, c := range r.Cases {
 		prefill, decode := c.Timings[results.Prefill], c.Timings[results.Decode]
@@ -61,7 +62,7 @@ func casesTable(r run) table {
 			fmt.Sprint(c.Batch), fmt.Sprint(c.Input), fmt.Sprint(c.Output), fmt.Sprint(max(len(prefill.Samples), len(decode.Samples))),
 			ms(prefill.Latency), figure(ratio(prefill.Tokens, prefill.Latency)), figure(prefill.Rates.FLOPPerS / 1e9), t.ofRoof(ratio(prefill.Floor, prefill.Latency)),
 			ms(decode.Latency), ms(slowest), figure(ratio(decode.Tokens, decode.Latency)), figure(decode.Rates.GBPerS), t.ofRoof(ratio(decode.Floor, decode.Latency)),
-			ms(c.Timings[results.Total].Latency),
+			ms(c.Timings[results.Pipelined].Latency), ms(c.Timings[results.Total].Latency),
 		})
 	}
 	return t.withoutEmptyColumns()
