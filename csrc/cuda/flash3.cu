@@ -37,10 +37,6 @@
 
 constexpr int STAGES = 5;
 
-// Tells the compiler that all lanes have the same x, so that what follows from it needs none of their
-// registers.
-DEVICE int uniform(int x) { return __shfl_sync(ALL_LANES, x, 0); }
-
 // A block's shared memory, which has room for the queries of JOBS tiles.
 template <class T, int DIM, int CONSUMERS, int KEYS, int JOBS>
 struct Block {

@@ -64,6 +64,17 @@ struct Mbarrier {
           : "r"(shared_address(this)), "r"(parity)
           : "memory");
   }
+
+  // The same, if another block of the cluster has sent some of the bytes with send_to.
+  DEVICE void wait_for_cluster(int parity) {
+    for (uint32_t ended = 0; !ended;)
+      asm volatile(
+          "{\n.reg .pred p;\nmbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;\n"
+          "selp.b32 %0, 1, 0, p;\n}"
+          : "=r"(ended)
+          : "r"(shared_address(this)), "r"(parity)
+          : "memory");
+  }
 };
 
 DEVICE void fence_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
@@ -85,6 +96,26 @@ DEVICE T *in_block(T *own, int rank) {
   T *there;
   asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(own), "r"(rank));
   return there;
+}
+
+DEVICE int blocks_in_cluster() {
+  int count;
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(count));
+  return count;
+}
+
+// Starts a store to the like of `own` in another block of the cluster, which counts on its like of `full`.
+DEVICE void send_to(int rank, uint4 *own, uint4 value, Mbarrier &full) {
+  auto there = [&](const void *here) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(here)), "r"(rank));
+    return address;
+  };
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+          there(own)),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(there(&full))
+      : "memory");
 }
 
 DEVICE void prefetch_map(const CUtensorMap &map) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pages.cuh"
+#include "weights.cuh"
 
 // Unlike keys and values, its pages may have gaps between them.
 DEVICE int64_t latent_at(const Tensor &t, unsigned slot) {
@@ -18,9 +19,7 @@ struct Latent {
   DEVICE float scale(int slot, int tile) const {
     if (!scales.data) return 1;
     const int64_t at = latent_at(scales, slot) + tile;
-    if (scales.type != E8M0) return get(scales, at);
-    const uint32_t code = data<uint8_t>(scales)[at];
-    return code == 0xff ? NAN : code ? __uint_as_float(code << 23) : 0x1p-127f;
+    return scales.type == E8M0 ? e8m0_value(data<uint8_t>(scales)[at]) : get(scales, at);
   }
 
   DEVICE float element(int slot, int i) const {

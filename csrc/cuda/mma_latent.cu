@@ -28,36 +28,11 @@
 //: scratch  (splits > 1) * rows * heads * splits * 4 * 516
 //: launch   mma_{op}_{queries}  grid(blocks, splits)  block(256)  shared(1152 * (queries + 64) + 10240 + 132 * queries)
 //: launch   mma_merge_{op}      grid(rows * heads)     block(128)  when(splits > 1)
-#include "attention.cuh"
-#include "latent.cuh"
+#include "latent_shares.cuh"
 
 using T = bfloat16;
-constexpr int WARPS = 8, KEYS = 32, WIDEST = 576, VALUES = 512;
+constexpr int WARPS = 8, KEYS = 32, WIDEST = 576;
 constexpr int PITCH = KEYS + 8;  // of the scores, which spreads them over the banks
-constexpr int LEAST_SHARE = 64;
-
-// One query's result over a share of the keys. They lie as [splits][rows·heads].
-struct Partial {
-  float4 out[VALUES / 4];
-  float4 weight;  // the largest score, the total, and how many shares there are
-};
-
-// The block's first and last queries, numbered row·heads + head. It has none if the last is the less.
-DEVICE int2 queries_of(const AttnSparseArgs &a, int most) {
-  const int heads = a.q.shape[1], blocks = ceil_div(heads, most), row = blockIdx.x / blocks;
-  const int first = row * heads + blockIdx.x % blocks * most;
-  return make_int2(first, min(first + most, (row + 1) * heads) - 1);
-}
-
-// Each sequence has enough blocks, and at most one spare. A prompt's last rows, which have the most keys,
-// start first.
-DEVICE int2 queries_of(const AttnLatentArgs &a, int most) {
-  auto first_query = [&](int s) { return get_int(a.row_starts, s) * int(a.q.shape[1]); };
-  auto first_block = [&](int s) { return first_query(s) / most + s; };
-  const int block = gridDim.x - 1 - blockIdx.x, s = sequence_at(block, a.lengths.shape[0], first_block);
-  const int first = first_query(s) + (block - first_block(s)) * most;
-  return make_int2(first, min(first + most, first_query(s + 1)) - 1);
-}
 
 // A warp's copies of four keys of each tile. Those from `end` on become zeros.
 template <class Args>
@@ -198,17 +173,12 @@ template <int M, class Args>
 DEVICE void attend(const Params<Args> &p) {
   constexpr int QUERIES = 16 * M;
   const Args &a = p.args;
-  const int heads = a.q.shape[1], dim = a.q.shape[2], splits = gridDim.y;
+  const int dim = a.q.shape[2];
   await_inputs();
-  const int2 own = queries_of(a, QUERIES);
+  const int2 own = queries_of(a, QUERIES, blockIdx.x, gridDim.x);
   if (own.y < own.x) return;
-  auto query = [&](int i) { return min(own.x + i, own.y); };  // spare ones repeat the last
-  auto partial = [&](int i) {
-    return reinterpret_cast<Partial *>(p.scratch) + blockIdx.y * a.q.shape[0] * heads + query(i);
-  };
-  const RowKeys<Args> keys(a, own.y / heads);
-  const int share = max(LEAST_SHARE, ceil_div(keys.count, splits * KEYS) * KEYS);
-  const int from = blockIdx.y * share, to = min(from + share, keys.count);
+  const LatentShare<Args> share{p, own.x, own.y, KEYS};
+  const int from = share.from, to = share.to;
   if (from >= to) return;
 
   const Tile<T, WIDEST> q{shared<T>()};
@@ -216,12 +186,12 @@ DEVICE void attend(const Params<Args> &p) {
   const Tile<T, 64> weights{q.from(QUERIES + 2 * KEYS).base};
   float *scores = reinterpret_cast<float *>(weights.from(QUERIES).base), *fades = scores + 64 * PITCH;
   ROLLED for (int i = warp(); i < QUERIES; i += WARPS) {
-    const T *head = data<T>(a.q) + head_at(a.q, query(i) / heads, query(i) % heads);
+    const T *head = data<T>(a.q) + share.offset(a.q, i);
     ROLLED for (int c = lane(); c < dim / 8; c += 32) ptx::cp_async(q.chunk(i, c), head + 8 * c, true);
   }
-  LatentStream<Args> stream{keys, from + KEYS / WARPS * warp(), to, dim / 8};
+  LatentStream<Args> stream{share.keys, from + KEYS / WARPS * warp(), to, dim / 8};
   SharedSoftmax<M> softmax;
-  const int mine = query(softmax.query()), visible = min(to, keys.count - (own.y / heads - mine / heads));
+  const int mine = softmax.query(), visible = share.end(mine);
   float out[M][8][4] = {};
   for (int key = from - KEYS; key < to; key += KEYS) {  // the first turn only fetches
     if (key + KEYS < to) stream.start(stage(key + KEYS));
@@ -229,7 +199,7 @@ DEVICE void attend(const Params<Args> &p) {
       score_squares<M>(scores, q, stage(key), dim);
       __syncthreads();
       const float fade = softmax.weigh(weights, scores, visible - key, float(a.scale) * 1.44269504f);
-      if (lane() % softmax.LANES == 0) fades[softmax.query()] = fade;
+      if (lane() % softmax.LANES == 0) fades[mine] = fade;
       __syncthreads();
       add_values(out, fades, weights, stage(key));
     }
@@ -239,42 +209,28 @@ DEVICE void attend(const Params<Args> &p) {
 
   const float total = warp_sum<softmax.LANES>(softmax.total);
   if (lane() % softmax.LANES == 0) {
-    fades[softmax.query()] = __fdividef(1, total + sink_weight(keys.sink(a, mine % heads), softmax.top));
-    if (splits > 1 && own.x + softmax.query() <= own.y)
-      partial(softmax.query())->weight = make_float4(softmax.top, total, ceil_div(keys.count, share), 0);
+    fades[mine] = __fdividef(1, total + sink_weight(share.sink(mine), softmax.top));
+    if (!share.is_whole() && share.has(mine)) share.store_weight(mine, softmax.top, total);
   }
   __syncthreads();
   UNROLL for (int i = 0; i < 2 * M; i++) {
     const int row = 16 * (i / 2) + sum_row(i % 2), col = 64 * warp() + sum_col();
-    if (own.x + row > own.y) continue;
-    T *y = data<T>(a.y) + head_at(a.y, query(row) / heads, query(row) % heads) + col;
+    if (!share.has(row)) continue;
+    T *y = data<T>(a.y) + share.offset(a.y, row) + col;
     const float scale = fades[row];
     UNROLL for (int n = 0; n < 8; n++) {
       const float2 v = make_float2(out[i / 2][n][i % 2 * 2], out[i / 2][n][i % 2 * 2 + 1]);
-      if (splits > 1)
-        reinterpret_cast<float2 *>(partial(row)->out)[col / 2 + 4 * n] = v;
+      if (!share.is_whole())
+        reinterpret_cast<float2 *>(share.partial(row).out)[col / 2 + 4 * n] = v;
       else
         reinterpret_cast<uint32_t *>(y)[4 * n] = pack<T>(v.x * scale, v.y * scale);
     }
   }
 }
 
-template <class Args>
-DEVICE void merge(const Params<Args> &p) {
-  const Args &a = p.args;
-  const Partial *part = reinterpret_cast<Partial *>(p.scratch) + blockIdx.x;
-  const int row = blockIdx.x / a.q.shape[1], head = blockIdx.x % a.q.shape[1];
-  await_inputs();
-  Merged all;
-#pragma unroll 4
-  for (int left = part->weight.z; left > 0; left--, part += gridDim.x)
-    all.add(part->out[threadIdx.x], part->weight);
-  all.store(data<T>(a.y) + head_at(a.y, row, head) + 4 * threadIdx.x, RowKeys<Args>::sink(a, head));
-}
-
 #define MMA_LATENT(op, Args)                                        \
   KERNEL(mma_##op##_16, 32 * WARPS, Params<Args>) { attend<1>(p); } \
   KERNEL(mma_##op##_64, 32 * WARPS, Params<Args>) { attend<4>(p); } \
-  KERNEL(mma_merge_##op, VALUES / 4, Params<Args>) { merge(p); }
+  KERNEL(mma_merge_##op, LATENT_VALUES / 4, Params<Args>) { merge_latent_shares(p); }
 MMA_LATENT(attn_latent, AttnLatentArgs)
 MMA_LATENT(attn_sparse, AttnSparseArgs)

@@ -10,6 +10,10 @@
 
 #if HOPPER
 
+// Tells the compiler that all lanes have the same x, so that what follows from it needs none of their
+// registers.
+DEVICE int uniform(int x) { return __shfl_sync(ALL_LANES, x, 0); }
+
 // ROWS rows of DIM elements, cut into panels of 64 columns that ptx::describe can describe.
 template <class T, int ROWS, int DIM>
 struct alignas(1024) Panels {
@@ -61,12 +65,13 @@ struct alignas(1024) Panels {
   }
   DEVICE uint64_t rows(int from) const { return ptx::describe(chunks, PANEL_BYTES) + from * 128 / 16; }
 
- private:
+  // This thread's part of the ith sixteen rows, which count on from one panel to the next.
   DEVICE uint4 *my_chunk(int i) {
     const unsigned row = threadIdx.x % 128 / 8;
     return &chunks[0][row][threadIdx.x % 8 ^ row % 8] + 128 * i;
   }
 
+ private:
   // Odd rows take the second half of their chunks, so that two rows lie in different banks.
   DEVICE static uint2 *landing(uint4 *chunk) {
     return reinterpret_cast<uint2 *>(chunk) + threadIdx.x / 8 % 2;
@@ -93,10 +98,11 @@ struct WarpgroupSoftmax {
 
   DEVICE static int row(int half) { return warp() % 4 * 16 + sum_row(half); }
 
-  DEVICE void start_scores(const Panels<T, 64, DIM> &q, const Panels<T, KEYS, DIM> &k) {
+  template <int DEPTH>
+  DEVICE void start_scores(const Panels<T, 64, DEPTH> &q, const Panels<T, KEYS, DEPTH> &k) {
     ptx::pin(scores);
     ptx::wgmma_fence();
-    UNROLL for (int d = 0; d < DIM; d += 16) ptx::wgmma<T>(scores, q.columns(d), k.columns(d), d > 0);
+    UNROLL for (int d = 0; d < DEPTH; d += 16) ptx::wgmma<T>(scores, q.columns(d), k.columns(d), d > 0);
     ptx::wgmma_commit();
   }
 

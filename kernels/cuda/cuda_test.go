@@ -243,6 +243,9 @@ func TestMachineCode(t *testing.T) {
 			case regexp.MustCompile(`^wgmma_experts.*_(first|between|last)`).MatchString(name):
 				wanted = []string{`LDG?\.E\.128`, `STG?\.E\.(64|128)`}
 			case strings.Contains(name, "_first"), strings.HasPrefix(name, "wgmma_norm"): // which only prepare inputs
+			case strings.HasPrefix(name, "wgmma_merge"):
+			case strings.HasPrefix(name, "wgmma_attn"):
+				wanted = []string{unserialised, `STAS\.128`, `USETMAXREG`}
 			case strings.HasPrefix(name, "wgmma_experts"): // which must wait to know its weights
 				wanted = []string{unserialised, `UTMALDG\.2D\.MULTICAST`, `GMMA\.64x32x`, `GMMA\.64x128x`, `STG?\.E\.128`}
 			case strings.HasPrefix(name, "wgmma"):

@@ -107,7 +107,7 @@ func TestCountsAtRealShapes(t *testing.T) {
 	}
 	hold(&op.Workbench{Device: d}, llama, kernels.I8, false, []op.Steps{prefill})
 
-	// Of the other families come the ops that are their own. A rank has at most 64 heads, since more would read a latent again.
+	// Of the other families come the ops that are their own.
 	for _, c := range []struct {
 		id, ops string
 		engine.Options
@@ -116,9 +116,11 @@ func TestCountsAtRealShapes(t *testing.T) {
 		{"Qwen/Qwen3-32B", "attn_verify", engine.Options{DraftTokens: 4}, 1024},
 		{llama, "attn_verify", engine.Options{DraftTokens: 4}, 1024},
 		{"Qwen/Qwen3.5-35B-A3B", "delta_rule", engine.Options{}, 1024},
+		{"deepseek-ai/DeepSeek-V3", "attn_latent", engine.Options{}, 1024},
 		{"deepseek-ai/DeepSeek-V3", "attn_latent head_matmul", engine.Options{OneOf: 2}, 1024},
 		{"deepseek-ai/DeepSeek-V3", "attn_latent", engine.Options{OneOf: 8, KVDType: kernels.E4M3}, 1024},
 		{"deepseek-ai/DeepSeek-V3.2", "attn_sparse index_scores", engine.Options{OneOf: 8, KVDType: kernels.E4M3}, 3000},
+		{"deepseek-ai/DeepSeek-V3.2", "attn_sparse", engine.Options{KVDType: kernels.E4M3}, 3000},
 		{"deepseek-ai/DeepSeek-V4-Flash", "attn_sparse index_scores", engine.Options{}, 3000},
 	} {
 		w := &op.Workbench{Device: d, Ops: strings.Fields(c.ops)}

@@ -94,7 +94,7 @@ func (l *caseList) latentOps() {
 		{oddLatent, 3, 6, 3, batch{{Past: 2, New: 9}, {New: 1}}},
 		{latentShape{48, 16, 2, kernels.F32}, 70, 32, 1, batch{{Past: 64, New: 1}}},
 		{v3Latent, 2, 512, 16, batch{{New: 5}, {Past: 30, New: 36}}},
-		{v3Latent, 24, 512, 64, batch{{Past: 62, New: 3}}},
+		{v3Latent, 24, 512, 64, batch{{Past: 190, New: 3}}},
 		{v3Latent, 5, 512, 7, batch{{New: 1}, {Past: 32, New: 1}, {Past: 200, New: 1}}},
 	} {
 		l.add("attn_latent", s, func(f *Fixture) {
@@ -110,6 +110,7 @@ func (l *caseList) latentOps() {
 	}{
 		{oddLatent, 3, 10, []int{1, 5}, []int{3, 0}},
 		{v3Latent, 2, 512, []int{33, 1, 48}, nil},
+		{v3Latent, 17, 512, []int{259, 2}, nil},
 		{v4Latent, 66, 512, []int{20}, []int{15}},
 		{v4Latent, 4, 512, []int{70, 3}, []int{130, 0}},
 	} {

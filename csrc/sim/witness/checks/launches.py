@@ -142,6 +142,13 @@ def multicast(library: loaded.Library) -> None:
 
 
 @witness(HOPPER)
+def asynchronous_stores(library: loaded.Library) -> None:
+    x, out = integers(2, THREADS, 4), gpu.output(np.int32, 2, THREADS, 4)
+    library.call("asynchronous_stores", x, out)
+    equal("the values", out.read(), x[::-1, ::-1])
+
+
+@witness(HOPPER)
 def dependent_launch(library: loaded.Library) -> None:
     x = integers(2, 5 * THREADS)
     halves, expected = gpu.Buffer(x), x[0]

@@ -77,6 +77,30 @@ extern "C" cudaError_t multicast(const CUtensorMap *map, float4 *out) {
   return cudaGetLastError();
 }
 
+// Each block sends its values to the other's shared memory, and waits for the bytes that it is sent.
+__global__ void __cluster_dims__(2) trade_values(const int4 *in, int4 *out) {
+  namespace ptx = cuda::ptx;
+  __shared__ int4 inbox[THREADS];
+  __shared__ uint64_t full;
+  const cg::cluster_group cluster = cg::this_cluster();
+  const int other = 1 - cluster.block_rank(), t = threadIdx.x, i = blockIdx.x * THREADS + t;
+  if (t == 0) ptx::mbarrier_init(&full, 1), ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  cluster.sync();
+  if (t == 0)
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &full, sizeof inbox);
+  const int values[] = {in[i].x, in[i].y, in[i].z, in[i].w};
+  ptx::st_async(&cluster.map_shared_rank(inbox, other)[t].x, values, cluster.map_shared_rank(&full, other));
+  while (!ptx::mbarrier_try_wait_parity(ptx::sem_acquire, ptx::scope_cluster, &full, 0)) {
+  }
+  out[i] = inbox[THREADS - 1 - t];
+  cluster.sync();
+}
+
+extern "C" cudaError_t asynchronous_stores(const int4 *in, int4 *out) {
+  trade_values<<<2, THREADS>>>(in, out);
+  return cudaGetLastError();
+}
+
 // Lets the next kernel start at once, and waits for the last before it touches what that wrote or read.
 __global__ void reverse_and_add(const int *in, int *out, int addend) {
   cudaTriggerProgrammaticLaunchCompletion();
