@@ -25,16 +25,15 @@ INLINE int64_t heads_length(const Tensor *q) {
   return ceil_div(q->shape[1], INDEX_HEADS) * (1 + words_in(q->shape[2]));
 }
 
-// Spare lanes repeat the last head, with no weight.
+// Spare lanes have zeros.
 static void load_heads(Heads *to, const IndexScoresArgs *a, int64_t row, int64_t first) {
   const int64_t heads = a->q.shape[1];
   for (int v = 0; v < 2; v++, first += LANES) {
     to->v[v] = load_first(&a->weights, row_at(&a->weights, row) + first, heads - first) * (float)a->scale;
     for (int64_t d = 0; d < a->q.shape[2]; d += IN_VECTOR) {
-      vec square[LANES];
-      for (int i = 0; i < LANES; i++)
-        to_words((float *)&square[i], &a->q, head_at(&a->q, row, min(first + i, heads - 1)) + d, IN_VECTOR,
-                 1);
+      vec square[LANES] = {0};
+      for (int i = 0; i < min(LANES, heads - first); i++)
+        to_words((float *)&square[i], &a->q, head_at(&a->q, row, first + i) + d, IN_VECTOR, 1);
       transpose(square);
       UNROLL for (int i = 0; i < LANES; i++) to[1 + words_in(d) + i].v[v] = square[i];
     }

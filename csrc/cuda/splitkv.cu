@@ -22,6 +22,7 @@
 //: needs    bits(q) == 16 && same(q, y) && same(k_cache, v_cache)  "16-bit queries, and keys and values of one type"
 //: needs    same(q, k_cache) || bits(k_cache) == 8            "a cache of the queries' type, or of 8 bits"
 //: needs    aligned(q, y, k_cache, v_cache)                   "heads aligned to 16 bytes"
+//: needs    scale > 0                                         "a positive scale"
 //: let      queries = rows / seqs * heads / kv_heads
 //: let      tiles = pick(queries > 16 && dim < 256, 2, 1)
 //: let      blocks = kv_heads * ceil(queries, 16 * tiles)

@@ -23,9 +23,10 @@
 //: needs    queries > 16                                                 "over 16 queries with the same keys"
 //: needs    v_dim == 512 && (dim == 576 || dim == 512 && seqs == 0)      "values of 512, and keys of 576 or, if sparse, 512"
 //: needs    is(q, bfloat16) && same(q, y, rope_cache)                    "bfloat16 queries"
-//: let      packed = is(cache, float8_e4m3fn) && rope_dim == 64 && tiles > 0 && latent % (64 * max(tiles, 1)) == 0 && (is(scales, float32) || bits(scales) == 8)
+//: let      packed = is(cache, float8_e4m3fn) && rope_dim == 64 && tiles > 0 && latent % (64 * max(tiles, 1)) == 0 && (is(scales, float32) || is(scales, float8_e8m0fnu))
 //: needs    same(q, cache) && !has(scales) && !has(rope_cache) || packed  "a cache of that type, or one packed as FlashMLA's"
 //: needs    aligned(q, y, cache, rope_cache, extra_cache, extra_rope_cache)  "parts aligned to 16 bytes"
+//: needs    scale > 0                                                        "a positive scale"
 //: let      sharers = pick(queries > 64, 2, 1)
 //: let      clusters = pick(seqs > 0, rows * heads / (64 * sharers) + seqs, rows * ceil(heads, 64 * sharers))
 //: let      busy = sharers * pick(seqs > 0, max(clusters - seqs, seqs), clusters)
@@ -246,6 +247,9 @@ DEVICE void attend(const Params<Args> &p) {
 WGMMA_LATENT(attn_latent, AttnLatentArgs, 576)
 WGMMA_LATENT(attn_sparse, AttnSparseArgs, 576)
 WGMMA_LATENT(attn_sparse, AttnSparseArgs, 512)
-KERNEL(wgmma_merge_attn_latent, LATENT_VALUES / 4, Params<AttnLatentArgs>) { merge_latent_shares(p); }
-KERNEL(wgmma_merge_attn_sparse, LATENT_VALUES / 4, Params<AttnSparseArgs>) { merge_latent_shares(p); }
+
+#define WGMMA_MERGE(op, Args) \
+  KERNEL(wgmma_merge_##op, LATENT_VALUES / 4, Params<Args>) { merge_latent_shares(p); }
+WGMMA_MERGE(attn_latent, AttnLatentArgs)
+WGMMA_MERGE(attn_sparse, AttnSparseArgs)
 #endif

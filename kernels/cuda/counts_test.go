@@ -229,7 +229,7 @@ func TestNoMachineCodeSpillsOrIsSerialised(t *testing.T) {
 func TestKernelsThatTradeRegistersStartWithAllInTheirMachineCode(t *testing.T) {
 	all, err := toolchain.ReadFatbins(fatbin, 90)
 	must(t, err)
-	trades, found := regexp.MustCompile(`^(flash3_|wgmma_.*_(128|256)$|wgmma_(experts_)?(fp8|b?float16)$)`), 0
+	trades, found := regexp.MustCompile(`^(flash3_|wgmma_attn_|wgmma_.*_(128|256)$|wgmma_(experts_)?(fp8|b?float16)$)`), 0
 	for name, k := range all {
 		if !trades.MatchString(name) {
 			continue
@@ -238,7 +238,7 @@ func TestKernelsThatTradeRegistersStartWithAllInTheirMachineCode(t *testing.T) {
 			t.Errorf("%s has %d threads of %d registers", name, k.MaxThreads, k.Registers)
 		}
 	}
-	if found != 14 {
+	if found != 17 {
 		t.Errorf("%d kernels trade registers", found)
 	}
 }

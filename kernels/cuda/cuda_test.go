@@ -169,6 +169,33 @@ func checkWithFew(t *testing.T, multiprocessors int) {
 	}
 }
 
+// A variant that masks its scores before it scales them must leave such a scale to another.
+func TestAttentionWithANegativeScale(t *testing.T) {
+	k, ran := optest.Checker{Device: open(t, Options{}), DType: kernels.BF16}, 0
+	k.Only = func(_ kernels.Op, name string) bool { return name != kernels.Plain }
+	for _, c := range optest.Cases() {
+		if !strings.HasPrefix(c.Op, "attn_") {
+			continue
+		}
+		results, err := k.Check(optest.Case{Op: c.Op, Record: func(f *optest.Fixture) {
+			c.Record(f)
+			ops, _ := f.Ops()
+			ops[0].Attr[slices.Index(ops[0].Def.Attr, "scale")] *= -1
+		}})
+		must(t, err)
+		for _, r := range results {
+			if r.Err != nil {
+				t.Errorf("%s, variant %s: %v", c.Name, r.Name, r.Err)
+			} else if r.Unsupported == "" {
+				ran++
+			}
+		}
+	}
+	if ran == 0 {
+		t.Error("no variant took a negative scale")
+	}
+}
+
 // Cuts among thousands of like odds take radix to its later digits. Sums in float32 could not place them, so they are no case for every variant.
 func TestRadixCutsAmongLikeOdds(t *testing.T) {
 	const rows, vocab = 4, 4099

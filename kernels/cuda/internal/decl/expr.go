@@ -47,7 +47,7 @@ var errNesting = fmt.Errorf("an expression is nested past the limit of %d levels
 
 // typeNamed returns the type of that name, or zero.
 func typeNamed(name string) kernels.DType {
-	for t := kernels.F32; t <= kernels.NVFP4; t++ {
+	for t := kernels.F32; t <= kernels.E8M0; t++ {
 		if t.String() == name {
 			return t
 		}
