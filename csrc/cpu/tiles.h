@@ -13,7 +13,7 @@ enum {
   STRETCH = 1024,  // inputs whose weights stay in the second cache while all a job's tiles use them
   WIDE_ROWS = 32,  // from so many on, block-scaled weights are widened once for all the tiles
   WIDE_STRETCH = 256,
-  IN_FLIGHT = 4096,  // bytes that a lone tile prefetches ahead of its loads, over all its panels
+  IN_FLIGHT = 4096,
 };
 
 // The sums of a tile fill the registers that the products leave. Block-scaled weights cost more to load, so
@@ -27,6 +27,12 @@ INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS 
 
 // Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
 INLINE bool rounds_in_vain(int64_t rows) { return BF16_DOTS && rows < 4; }
+
+// The bytes that a lone tile prefetches ahead of its loads, over all its panels. One with much arithmetic for
+// each byte needs more to keep a quick memory busy.
+INLINE int64_t bytes_in_flight(int64_t type) {
+  return is_scaled(type) || BF16_DOTS ? 2 * IN_FLIGHT : IN_FLIGHT;
+}
 
 // How far along its panel an input is.
 INLINE int64_t bytes_before(int64_t type, int64_t k) {
@@ -171,7 +177,9 @@ INLINE void multiply_rows(int type, int64_t rows, float *sums, const Operands *o
   }
 }
 
-static void multiply(int64_t type, int64_t rows, float *sums, const Operands *o, int64_t from, int64_t to) {
+// Inlined into compute, its loops would lose registers to that function's.
+static __attribute__((noinline)) void multiply(int64_t type, int64_t rows, float *sums, const Operands *o,
+                                               int64_t from, int64_t to) {
   if (type == F32 && has_code(F32)) multiply_rows(F32, rows, sums, o, from, to);
   if (type == F16 && has_code(F16)) multiply_rows(F16, rows, sums, o, from, to);
   if (type == BF16 && has_code(BF16)) multiply_rows(BF16, rows, sums, o, from, to);
@@ -193,8 +201,8 @@ static void compute(const Linear *l, const Block *b, const Block *next, int64_t 
   // A job may have to wait for its first stretch, so that is short unless many tiles make up for it.
   const int64_t longest = widens ? WIDE_STRETCH : min(tiles / 2 * PIECE, STRETCH);
   const int64_t stretch = tiles == 1 ? depth : round_up(ceil_div(depth, ceil_div(depth, longest)), PIECE);
-  const int64_t lead =
-      tiles == 1 ? IN_FLIGHT * PANEL / (tile_vectors(height) * LANES) : bytes_before(type, stretch);
+  const int64_t lead = tiles == 1 ? bytes_in_flight(type) * PANEL / (tile_vectors(height) * LANES)
+                                  : bytes_before(type, stretch);
   _Alignas(64) float wide[BLOCK_PANELS][WIDE_STRETCH * PANEL];
   Operands o = {.row_bytes = row_bytes(l), .ahead.pace = ceil_div(64, tiles)};
   for (int c = 0; c < BLOCK_COLS; c += LANES)
