@@ -26,7 +26,10 @@ INLINE int lone_tile_rows(int type) { return BF16_DOTS ? TALL_ROWS : tile_rows(t
 INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS : 2) ? 4 : 2; }
 
 // Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
-INLINE bool rounds_in_vain(int64_t rows) { return BF16_DOTS && rows < 4; }
+// FP4 has too few bytes for that.
+INLINE bool rounds_in_vain(int64_t type, int64_t rows) {
+  return BF16_DOTS && rows < 4 && type != MXFP4 && type != NVFP4;
+}
 
 // The bytes that a lone tile prefetches ahead of its loads, over all its panels. One with much arithmetic for
 // each byte needs more to keep a quick memory busy.

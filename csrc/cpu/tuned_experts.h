@@ -144,7 +144,7 @@ static Plan plan_experts(const Experts *e, int threads, void (*run)(const Job *)
   return (Plan){.phases = {{run, threads * min(max(1, bytes / threads >> 20), JOBS_A_THREAD)}},
                 .local_floats = group_floats(&l) + sorted / sizeof(float),
                 .rounds = BF16_DOTS ? BF16 : 0,
-                .slow = rounds_in_vain(pairs / e->count)};
+                .slow = rounds_in_vain(w.type, pairs / e->count)};
 }
 
 INLINE Experts expert_matmul_experts(const ExpertMatmulArgs *a) {

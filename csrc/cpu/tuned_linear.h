@@ -81,7 +81,7 @@ static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
     return (Plan){.phases = {{jobs.few_rows, runs, jobs.warm}},
                   .local_floats = copy_floats(l) + FEW_ROWS * BLOCK_COLS,
                   .rounds = rounds,
-                  .slow = rounds_in_vain(rows)};
+                  .slow = rounds_in_vain(l->w->type, rows)};
   }
   // Enough jobs that threads finish together, as long as each has several tiles to spread its reading of w
   // over.

@@ -43,6 +43,23 @@ func TestOnlyManyRowsOfBFloat16AreRoundedByDefault(t *testing.T) {
 	}
 }
 
+func TestOneRowOfFP4GetsTheVariantOfMany(t *testing.T) {
+	dev := open(t, 1)
+	for _, dtype := range []kernels.DType{kernels.MXFP4, kernels.NVFP4} {
+		b := kernels.NewBuilder(1<<20, kernels.F32)
+		for _, rows := range []int{1, 32} {
+			b.MatMul(b.Temp(rows, 16), b.Temp(rows, 32), kernels.Linear{Weight: kernels.Weight{Data: kernels.NewTensor(64, dtype, 16, 32)}})
+		}
+		ops, err := b.Ops()
+		must(t, err)
+		ops, err = kernels.Select(dev, ops, nil)
+		must(t, err)
+		if ops[0].Variant != ops[1].Variant {
+			t.Errorf("one row of %v gets %s, and many get %s", dtype, ops[0].Variant, ops[1].Variant)
+		}
+	}
+}
+
 // Each of these changes normal inputs x and weights w, of k to a row, into ones that a shared scale serves badly.
 var unevenProducts = map[string]func(x, w []float64, k int){
 	"normal":                          func(_, _ []float64, _ int) {},
