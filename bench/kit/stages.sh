@@ -195,6 +195,8 @@ stage_families() {
   for model in V3 V3.2 V4-Flash; do
     sweep families deepseek-ai/DeepSeek-$model "1 32" 4096 16 "${part[@]}" --tp-size 8 --ep-size 8 --one-rank || status=1
   done
+  sweep all-heads deepseek-ai/DeepSeek-V3.2 "1 32" 4096 16 --json-model-override-args '{"num_hidden_layers": 2}' \
+    --context-length 16384 --max-running-requests 32 --kv-cache-dtype fp8_e4m3 --synthetic-kv || status=1
   sweep drafts meta-llama/Llama-3.1-8B "1 8" 1024 16 --speculative-num-draft-tokens 4 || status=1
   return $status
 }
