@@ -22,7 +22,7 @@ type Snapshot struct {
 
 	dev       kernels.Device // that holds the resident operands
 	attr      []float64
-	exact     bool      // as [kernels.Op] has it; a file does not keep it
+	exact     bool      // as [kernels.Op] has it
 	operands  []operand // outputs, then inputs
 	elsewhere float64   // of a made-up op: the share of the experts that other ranks hold
 }
