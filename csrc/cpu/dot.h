@@ -17,6 +17,10 @@
 #define INT16_DOTS 0
 #endif
 
+// Where a stream's prefetches go. Dots of bfloat16 are the default only on AMD's processors, on which the
+// first cache is quicker; other units ask for the second.
+enum { STREAM_LOCALITY = BF16_DOTS ? 3 : 2 };
+
 // Why this unit's dots do not take weights of a type as they lie, or nothing if they do.
 INLINE const char *dot_misfit(int64_t type) {
   if (BF16_DOTS || INT16_DOTS) return type != BF16 ? "needs bfloat16" : 0;

@@ -51,13 +51,30 @@ INLINE vec e2m1_of(const char *line, int i) {
 #if BF16_DOTS
 typedef int16_t pairs __attribute__((vector_size(4 * LANES)));
 
-// Both e4m3 of each lane, over E4M3_FACTOR. In a bfloat16's bits a code lacks only the bias,
-// unless it is subnormal: dots would take that as zero, so each of those eight has a term of its own.
-INLINE vec e4m3_pair(const char *line) {
-  const pairs lacks = {0, 0x36f0, 0x3760, 0x3790, 0x37c0, 0x37d0, 0x37e0, 0x37f0, 0x3800};
-  const pairs codes = (pairs)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)line));
-  const __m512i index = _mm512_min_epu16((__m512i)(codes & 0x7f), _mm512_set1_epi16(8));
-  return (vec)((codes << 4 & (int16_t)0x87f0) + (pairs)_mm512_permutexvar_epi16(index, (__m512i)lacks));
+// The entries of a table of 128 bytes that the low 7 bits of each code name. This is VBMI, which a few
+// processors with dots lack: as assembly, it gives the compiler no leave to use that anywhere else.
+INLINE __m512i e4m3_entries(const uint8_t table[128], __m512i codes) {
+  __asm__("vpermi2b %2, %1, %0" : "+v"(codes) : "v"(load(table)), "v"(load(table + 64)));
+  return codes;
+}
+INLINE bool can_read_e4m3(void) { return __builtin_cpu_supports("avx512vbmi"); }
+
+// Pair i of the two that each lane has in a line, over E4M3_FACTOR. Shifts would leave the first eight codes
+// subnormal, which dots take as zero, so both bytes of each bfloat16 come from tables.
+INLINE vec e4m3_pair(const char *line, int i) {
+#define EIGHT_FROM(n) n, n + 0x10, n + 0x20, n + 0x30, n + 0x40, n + 0x50, n + 0x60, n + 0x70
+#define SIXTEEN EIGHT_FROM(0), EIGHT_FROM(0x80)
+  // clang-format off
+  static const uint8_t lows[128] = {0, 0, 0x80, 0xc0, 0, 0x20, 0x40, 0x60, EIGHT_FROM(0x80),
+                                    SIXTEEN, SIXTEEN, SIXTEEN, SIXTEEN, SIXTEEN, SIXTEEN, SIXTEEN};
+  static const uint8_t highs[128] = {0, 0x37, 0x37, 0x37, [4 ... 15] = 0x38, [16 ... 31] = 0x39,
+                                     [32 ... 47] = 0x3a, [48 ... 63] = 0x3b, [64 ... 79] = 0x3c,
+                                     [80 ... 95] = 0x3d, [96 ... 111] = 0x3e, [112 ... 127] = 0x3f};
+  // clang-format on
+  const __m512i codes = _mm512_permutexvar_epi64((__m512i){0, 4, 1, 5, 2, 6, 3, 7}, (__m512i)load(line));
+  const __m512i low = e4m3_entries(lows, codes),
+                high = e4m3_entries(highs, codes) | (codes & _mm512_set1_epi8(INT8_MIN));
+  return (vec)(i ? _mm512_unpackhi_epi8(low, high) : _mm512_unpacklo_epi8(low, high));
 }
 
 // The two e2m1 in byte i of each lane. The table stands twice, as a fifth bit is left in each index.
@@ -72,9 +89,11 @@ INLINE vec e2m1_pair(const char *line, int i) {
 }
 
 INLINE vec codes_of(int type, const char *line, int i) {
-  return type == FP8 ? e4m3_pair(line + i * 2 * PANEL) : e2m1_pair(line, i);
+  return type == FP8 ? e4m3_pair(line, i) : e2m1_pair(line, i);
 }
 #else
+INLINE bool can_read_e4m3(void) { return true; }
+
 INLINE vec codes_of(int type, const char *line, int i) {
   return type == FP8 ? e4m3_of(line + i / 2 * 2 * PANEL, i % 2) : e2m1_of(line, i);
 }

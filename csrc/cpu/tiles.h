@@ -26,10 +26,8 @@ INLINE int lone_tile_rows(int type) { return BF16_DOTS ? TALL_ROWS : tile_rows(t
 INLINE int tile_vectors(int rows) { return rows <= (REGISTERS == 32 ? TILE_ROWS : 2) ? 4 : 2; }
 
 // Until so many rows share each load, memory is the limit, and rounding them to bfloat16 buys nothing.
-// FP4 has too few bytes for that.
-INLINE bool rounds_in_vain(int64_t type, int64_t rows) {
-  return BF16_DOTS && rows < 4 && type != MXFP4 && type != NVFP4;
-}
+// Block-scaled weights have too few bytes for that.
+INLINE bool rounds_in_vain(int64_t type, int64_t rows) { return BF16_DOTS && rows < 4 && !is_scaled(type); }
 
 // The bytes that a lone tile prefetches ahead of its loads, over all its panels. One with much arithmetic for
 // each byte needs more to keep a quick memory busy.
@@ -89,7 +87,7 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
       vec weights[4];
       UNROLL for (int v = 0; v < vectors; v++) {
         if (v * LANES % PANEL == 0 && (type == F32 || !second))
-          __builtin_prefetch(w[v] + ahead + 64 * second, 0, 2);
+          __builtin_prefetch(w[v] + ahead + 64 * second, 0, STREAM_LOCALITY);
         weights[v] = weights_of(type, w[v] + at, second);
       }
       UNROLL for (int r = 0; r < rows; r++) {
@@ -125,15 +123,16 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     const char *x = o->x + block * size_of(input),
                *end = o->x + min(block + scale_block(type), to) * size_of(input);
     int64_t at = code_at(type, 0, block);
+    __asm__("" : "+r"(sums));  // or GCC keeps them in registers from block to block, and spills the rest
     vec sum[TALL_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
     do {
       UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
-          __builtin_prefetch(w[v] + ahead_of(o->ahead, at), 0, 2);
+          __builtin_prefetch(w[v] + ahead_of(o->ahead, at), 0, STREAM_LOCALITY);
       UNROLL for (int i = 0; i < together / inputs_in_word(input); i++) {
         vec weights[4];
-        if (rows > 2)
-          __asm__("" : "+r"(at));  // codes are loaded again, since no register is free to keep them
+        // Codes are loaded again, since no register is free to keep them, unless they have been looked up.
+        if (rows > 2 && !(BF16_DOTS && type == FP8)) __asm__("" : "+r"(at));
         UNROLL for (int v = 0; v < vectors; v++) weights[v] =
             codes_of(type, w[v] + at + lane_at(type, lane[v]), i);
         UNROLL for (int r = 0; r < rows; r++) {
@@ -145,7 +144,7 @@ INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands
     } while ((x += together * size_of(input)) < end);
     UNROLL for (int v = 0; v < vectors; v++) {
       if (v * LANES % PANEL == 0)
-        __builtin_prefetch(w[v] + ahead_of(o->ahead, block_scale_at(type, 0, block)), 0, 2);
+        __builtin_prefetch(w[v] + ahead_of(o->ahead, block_scale_at(type, 0, block)), 0, STREAM_LOCALITY);
       vec scale = scales_of(type, w[v], lane[v], block);
       UNROLL for (int r = 0; r < rows; r++) {
         float *kept = sums + r * BLOCK_COLS + v * LANES;
@@ -166,6 +165,7 @@ INLINE void multiply_scaled_rows(int type, int64_t rows, float *sums, const Oper
 
 // Why this unit leaves weights of a type to another, or nothing if it takes them.
 INLINE const char *weights_misfit(int64_t type) {
+  if (type == FP8 && !can_read_e4m3()) return "needs a processor with AVX-512 VBMI";
   return dot_misfit(is_scaled(type) ? input_type(type) : type);
 }
 INLINE bool has_code(int type) { return wanted(type) && !weights_misfit(type); }

@@ -43,9 +43,9 @@ func TestOnlyManyRowsOfBFloat16AreRoundedByDefault(t *testing.T) {
 	}
 }
 
-func TestOneRowOfFP4GetsTheVariantOfMany(t *testing.T) {
+func TestOneRowOfScaledWeightsGetsTheVariantOfMany(t *testing.T) {
 	dev := open(t, 1)
-	for _, dtype := range []kernels.DType{kernels.MXFP4, kernels.NVFP4} {
+	for _, dtype := range []kernels.DType{kernels.FP8, kernels.MXFP4, kernels.NVFP4} {
 		b := kernels.NewBuilder(1<<20, kernels.F32)
 		for _, rows := range []int{1, 32} {
 			b.MatMul(b.Temp(rows, 16), b.Temp(rows, 32), kernels.Linear{Weight: kernels.Weight{Data: kernels.NewTensor(64, dtype, 16, 32)}})
