@@ -82,6 +82,6 @@ INLINE void pace_ahead(Lookahead *l, int64_t calls) {
 }
 
 INLINE void fetch_ahead(Lookahead *l) {
-  prefetch(l->key[l->at >> 32] + ((uint32_t)l->at * l->bytes >> 32), 1);
+  __builtin_prefetch(l->key[l->at >> 32] + ((uint32_t)l->at * l->bytes >> 32), 0, STREAM_LOCALITY);
   l->at += l->pace;
 }

@@ -5,7 +5,7 @@
 //   cache  [pages, page_size, 1, latent], perhaps with scales and rope_cache
 //
 // Mapping:   a job takes a row and a slice of its keys, a tile at a time. A squad of
-//            heads shares each load: four words of a key for the scores, and
+//            heads shares each load: a few words of a key for the scores, and
 //            whole vectors of it as a value. The squads take turns with what is
 //            in the first cache. Few rows have several slices, which a second
 //            phase merges.
@@ -22,7 +22,7 @@
 #include "slices.h"
 
 enum {
-  SQUAD = LANES / 2,                      // heads, four words of which fill two vectors
+  SQUAD = LANES / 2,                      // heads
   SQUAD_KEYS = REGISTERS / 4,             // that are scored at once
   SQUAD_VECTORS = REGISTERS / 2 / SQUAD,  // of each head's sum, that are mixed at once
 };
@@ -39,7 +39,7 @@ INLINE int64_t row_floats(const Tensor *y) { return squads_of(y) * squad_floats(
 
 // What a squad needs for a tile.
 typedef struct {
-  const float *q;  // [words / 4][SQUAD][4]
+  const float *q;  // of those scored together: [words / n][their heads][n], with n words at once
   SquadSums *sums;
   vec fade;                      // what its sums so far must be scaled by
   vec weights[LATENT_TILE / 2];  // [key][SQUAD], and before that the scores
@@ -50,8 +50,12 @@ INLINE int64_t slices_in_use(const LatentRow *a, int64_t slices) {
   return max(min(slices, (a->keys[0].count + a->keys[1].count) / LATENT_TILE), 1);
 }
 
-// Four words, over and over.
-INLINE vec splat_four(const float *words) {
+// Two or four words, over and over. A load does that alone for two, and four take a shuffle too.
+INLINE vec splat_words(int n, const float *words) {
+  typedef uint64_t longs __attribute__((vector_size(sizeof(vec))));
+  uint64_t two;
+  memcpy(&two, words, sizeof two);
+  if (n == 2) return (vec)(two + (longs){0});
 #if LANES == 16
   return _mm512_broadcast_f32x4(_mm_loadu_ps(words));
 #elif LANES == 8
@@ -61,21 +65,27 @@ INLINE vec splat_four(const float *words) {
 #endif
 }
 
-// Scores SQUAD_KEYS of a tile's keys.
-INLINE void score_squad(Squad *s, LatentTile *t, int64_t first, int64_t words) {
-  const float *const *keys = t->key + first, *q = s->q;
+// Squads are scored in pairs, but for an odd one at the end. So many words of their heads fill two vectors.
+INLINE int words_at_once(int squads) { return 4 / squads; }
+
+// Scores SQUAD_KEYS of a tile's keys for one squad or two.
+INLINE void score_squads(int squads, Squad *s, LatentTile *t, int64_t first, int64_t words) {
+  const float *keys[SQUAD_KEYS], *q = s->q;
   vec sum[SQUAD_KEYS][2];
-  UNROLL for (int j = 0; j < SQUAD_KEYS; j++) sum[j][0] = sum[j][1] = splat(0);
-  for (int64_t at = 0; at < words; at += 4) {
-    const vec query[2] = {load(q + at * SQUAD), load(q + at * SQUAD + LANES)};
+  UNROLL for (int j = 0; j < SQUAD_KEYS; j++) keys[j] = t->key[first + j], sum[j][0] = sum[j][1] = splat(0);
+  for (int64_t at = 0; at < words; at += words_at_once(squads), q += 2 * LANES) {
+    const vec query[2] = {load(q), load(q + LANES)};
     fetch_ahead(&t->ahead);
     UNROLL for (int j = 0; j < SQUAD_KEYS; j++) {
-      const vec key = splat_four(keys[j] + at);
+      const vec key = splat_words(words_at_once(squads), keys[j] + at);
       UNROLL for (int v = 0; v < 2; v++) sum[j][v] = dot(WORD_TYPE, sum[j][v], key, query[v]);
     }
   }
-  UNROLL for (int j = 0; j < SQUAD_KEYS; j += 2) s->weights[(first + j) / 2] =
-      pair_sums(pair_sums(sum[j][0], sum[j][1]), pair_sums(sum[j + 1][0], sum[j + 1][1]));
+  if (squads == 1) UNROLL for (int j = 0; j < SQUAD_KEYS; j++) sum[j][0] = pair_sums(sum[j][0], sum[j][1]);
+  UNROLL for (int i = 0; i < squads; i++) {
+    UNROLL for (int j = 0; j < SQUAD_KEYS; j += 2) s[i].weights[(first + j) / 2] =
+        pair_sums(sum[j][i], sum[j + 1][i]);
+  }
 }
 
 // Turns the scores of n keys into words of weights, of which only the first `seen` count. A word of two pairs
@@ -129,7 +139,8 @@ static void attend_latent_tile(const LatentRow *a, Squad *squads, LatentTile *t)
   Squad *const end = squads + squads_of(a->q);
   pace_ahead(&t->ahead, (end - squads) * (n / SQUAD_KEYS * words / 4 + strips * words_in(n)));
   for (int64_t j = 0; j < n; j += SQUAD_KEYS)
-    for (Squad *s = squads; s < end; s++) score_squad(s, t, j, words);
+    for (Squad *s = squads; s < end; s += 2)
+      s + 1 < end ? score_squads(2, s, t, j, words) : score_squads(1, s, t, j, words);
   for (Squad *s = squads; s < end; s++) weigh_squad(s, n, t->n, a->scale * M_LOG2E);
   int64_t d = 0;
   for (; d + strip <= v_dim; d += strip)
@@ -151,12 +162,13 @@ static void store_latent(const LatentRow *a, int64_t row, const float *sums) {
   }
 }
 
-// Lays out the queries of a squad whose first head is given. Spare heads repeat the last.
-static void load_squad(float *to, const Tensor *q, int64_t row, int64_t first, float *spare) {
-  for (int64_t h = 0; h < SQUAD; h++) {
+// Lays out the queries of one squad or two, from a head on. Spare heads repeat the last.
+INLINE void load_squads(int squads, float *to, const Tensor *q, int64_t row, int64_t first, float *spare) {
+  const int n = words_at_once(squads), heads = squads * SQUAD;
+  for (int64_t h = 0; h < heads; h++) {
     to_words(spare, q, head_at(q, row, min(first + h, q->shape[1] - 1)), q->shape[2], 1);
-    for (int64_t at = 0; at < words_in(q->shape[2]); at += 4)
-      memcpy(to + at * SQUAD + h * 4, spare + at, 4 * sizeof(float));
+    for (int64_t at = 0; at < words_in(q->shape[2]); at += n)
+      memcpy(to + at * heads + h * n, spare + at, n * sizeof(float));
   }
 }
 
@@ -169,7 +181,9 @@ static void attend_latent(const Job *job, const LatentRow *a, int64_t slices) {
   float *sums = slices > 1 ? job->shared + job->index * row_floats(a->y) : spare + LATENT_TILE * words;
   memset(sums, 0, row_floats(a->y) * sizeof(float));
   for (int64_t i = 0; i < count; i++, q += SQUAD * words) {
-    load_squad(q, a->q, row, i * SQUAD, spare);
+    if (i % 2 == 0)
+      i + 1 < count ? load_squads(2, q, a->q, row, i * SQUAD, spare)
+                    : load_squads(1, q, a->q, row, i * SQUAD, spare);
     squads[i].q = q, squads[i].sums = (SquadSums *)(sums + i * squad_floats(a->y));
     squads[i].sums->top = splat(-FLT_MAX);
   }
