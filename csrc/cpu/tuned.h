@@ -29,5 +29,6 @@
 #include "tuned_gated_norm.h"
 #include "tuned_hyper_post.h"
 #include "tuned_hyper_pre.h"
+#include "tuned_rope.h"
 #include "tuned_select_keys.h"
 #endif

@@ -1,6 +1,6 @@
 // add: y = a + b, a vector at a time.
 //
-// Mapping:   a job takes ADD_ROWS rows.
+// Mapping:   a job takes whole rows, with about ADD_ELEMENTS in all.
 // Bound:     memory.
 // Numerics:  float32, with one rounding on store.
 // Reference: kernels/move.go
@@ -8,12 +8,12 @@
 
 #include "vec.h"
 
-enum { ADD_ROWS = 8 };
+enum { ADD_ELEMENTS = 1 << 14 };
 
 static void add_rows(const Job *job) {
   const AddArgs args = *(const AddArgs *)job->args, *a = &args;  // a copy, which no store can change
-  const int64_t n = a->y.shape[1];
-  for (int64_t r = job->index * ADD_ROWS; r < min(a->y.shape[0], (job->index + 1) * ADD_ROWS); r++)
+  const int64_t rows = a->y.shape[0], n = a->y.shape[1];
+  for (int64_t r = rows * job->index / job->count; r < rows * (job->index + 1) / job->count; r++)
     for (int64_t j = 0; j < n; j += LANES)
       store_first(
           &a->y, row_at(&a->y, r) + j, n - j,
@@ -21,7 +21,8 @@ static void add_rows(const Job *job) {
 }
 
 static Plan plan_add(const void *args, int threads) {
-  return (Plan){.phases = {{add_rows, ceil_div(((const AddArgs *)args)->y.shape[0], ADD_ROWS)}}};
+  const int64_t *shape = ((const AddArgs *)args)->y.shape;
+  return (Plan){.phases = {{add_rows, min(shape[0], ceil_div(shape[0] * shape[1], ADD_ELEMENTS))}}};
 }
 
 VARIANT(add, ISA, TIER, plan_add)

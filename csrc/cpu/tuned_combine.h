@@ -9,7 +9,7 @@
 #include "vec.h"
 
 static void combine_row(const Job *job) {
-  const CombineArgs *a = job->args;
+  const CombineArgs args = *(const CombineArgs *)job->args, *a = &args;  // a copy, which no store can change
   const int64_t row = job->index, n = a->y.shape[1];
   const float *shares = (float *)a->shares.data + row_at(&a->shares, row);
   for (int64_t j = 0; j < n; j += LANES) {

@@ -38,9 +38,13 @@ typedef struct {
   int64_t from, to, blocks;
 } Run;
 
+// A lone block cannot be shared out, so its rows are.
+INLINE bool shares_rows(const Linear *l) { return col_blocks(l) == 1; }
+
 // Part of a block costs as many products as all of it. Only if each thread has one job do equal runs matter
 // more.
 INLINE Run run_of(const Linear *l, const Job *job) {
+  if (shares_rows(l)) return (Run){0, panels_of_y(l), 1};
   const int64_t unit = job->count > job->threads ? panels_in_block(l) : 1,
                 units = ceil_div(panels_of_y(l), unit);
   const int64_t from = units * job->index / job->count * unit,
@@ -49,11 +53,13 @@ INLINE Run run_of(const Linear *l, const Job *job) {
 }
 
 static void few_rows(const Linear *l, const Job *job) {
-  if (job->first) copy_rows(l, job->local, 0, l->x->shape[0]);
+  int64_t from = 0, to = l->y->shape[0];
+  if (shares_rows(l)) from = to * job->index / job->count, to = to * (job->index + 1) / job->count;
+  if (job->first || shares_rows(l)) copy_rows(l, job->local, from, to);
   Run run = run_of(l, job);
   for (int64_t i = 0; i < run.blocks; i++) {
     Block b = block_at(l, run.from + i, run.blocks, run.to);
-    compute(l, &b, NULL, 0, l->y->shape[0], (char *)job->local, job->local + copy_floats(l));
+    compute(l, &b, NULL, from, to, (char *)job->local, job->local + copy_floats(l));
   }
 }
 
@@ -78,7 +84,7 @@ static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
   if (rows <= FEW_ROWS) {
     int64_t bytes = col_blocks(l) * BLOCK_PANELS * panel_bytes(l->w->type, l->w->shape[1]);
     int64_t runs = min(col_blocks(l), threads * max(1, bytes / threads >> 20));
-    return (Plan){.phases = {{jobs.few_rows, runs, jobs.warm}},
+    return (Plan){.phases = {{jobs.few_rows, shares_rows(l) ? min(rows, threads) : runs, jobs.warm}},
                   .local_floats = copy_floats(l) + FEW_ROWS * BLOCK_COLS,
                   .rounds = rounds,
                   .slow = rounds_in_vain(l->w->type, rows)};

@@ -93,4 +93,7 @@ func (l *caseList) gates() {
 			f.HyperPost(f.Residual(s.rows, streams, n), f.Normal(s.rows, n), f.shares(s.rows, mixes))
 		})
 	}
+	l.add("hyper_post", "three streams of whole vectors", func(f *Fixture) {
+		f.HyperPost(f.Residual(2, 3, 48), f.Normal(2, 48), f.shares(2, 15))
+	})
 }
