@@ -3,7 +3,7 @@
 #pragma once
 
 #include "activation.h"
-#include "dot.h"
+#include "scaled.h"
 
 enum { NO_ACTIVATION = -1 };
 
@@ -65,7 +65,7 @@ INLINE void quantize_piece(Int8Piece *piece, const vec *values) {
 
 INLINE void copy_row(const Linear *l, int input, char *copy, int64_t r) {
   const Tensor x = floats(l->x), weight = or_none(l->norm_weight), bias = or_none(l->norm_bias);
-  int64_t n = x.shape[1], row = row_at(&x, r);
+  const int64_t n = x.shape[1], row = row_at(&x, r), type = l->w->type;
   float mean = 0, scale = 1;
   if (weight.data) {
     vec sum = {0}, squares = {0};
@@ -87,7 +87,7 @@ INLINE void copy_row(const Linear *l, int input, char *copy, int64_t r) {
       if (input == I8)
         values[i] = v;
       else
-        store_as(input, piece, i * LANES, v);
+        store_as(input, piece, i * LANES, in_order_of(type, v));
     }
     if (input == I8) quantize_piece((Int8Piece *)piece, values);
   }

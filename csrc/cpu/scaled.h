@@ -77,15 +77,20 @@ INLINE vec e4m3_pair(const char *line, int i) {
   return (vec)(i ? _mm512_unpackhi_epi8(low, high) : _mm512_unpacklo_epi8(low, high));
 }
 
-// The two e2m1 in byte i of each lane. The table stands twice, as a fifth bit is left in each index.
+// Codes i and i + 4 of the eight e2m1 in each lane, which one shift brings to the ends of its halves. The
+// table stands twice, as a fifth bit is left in each index.
 INLINE vec e2m1_pair(const char *line, int i) {
 #define SIZES(sign)                                                                               \
   sign, sign | 0x3f00, sign | 0x3f80, sign | 0x3fc0, sign | 0x4000, sign | 0x4040, sign | 0x4080, \
       sign | 0x40c0
   const pairs values = {SIZES(0), SIZES(INT16_MIN), SIZES(0), SIZES(INT16_MIN)};
-  const __m512i bytes =
-      _mm512_shuffle_epi8((__m512i)load(line), (__m512i)(((ivec){EVEN} * 2 % 16 + i) * 0x10001));
-  return (vec)_mm512_permutexvar_epi16(_mm512_srlv_epi16(bytes, _mm512_set1_epi32(4 << 16)), (__m512i)values);
+  return (vec)_mm512_permutexvar_epi16((__m512i)((uvec)load(line) >> 4 * i), (__m512i)values);
+}
+
+// Inputs in the order in which the codes of a type meet them.
+INLINE vec in_order_of(int64_t type, vec x) {
+  return is_scaled(type) && type != FP8 ? SHUFFLE(x, x, 0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15)
+                                        : x;
 }
 
 INLINE vec codes_of(int type, const char *line, int i) {
@@ -93,6 +98,7 @@ INLINE vec codes_of(int type, const char *line, int i) {
 }
 #else
 INLINE bool can_read_e4m3(void) { return true; }
+INLINE vec in_order_of(int64_t type, vec x) { return x; }
 
 INLINE vec codes_of(int type, const char *line, int i) {
   return type == FP8 ? e4m3_of(line + i / 2 * 2 * PANEL, i % 2) : e2m1_of(line, i);
@@ -112,7 +118,7 @@ INLINE vec scales_of(int type, const char *panel, int lane, uint64_t k) {
 INLINE bool can_widen(int64_t type) { return is_scaled(type) && !(BF16_DOTS && type == FP8); }
 
 INLINE vec scaled_word(int type, const char *line, int i, vec scale) {
-  if (BF16_DOTS) return pair_bf16(e2m1_of(line, 2 * i) * scale, e2m1_of(line, 2 * i + 1) * scale);
+  if (BF16_DOTS) return pair_bf16(e2m1_of(line, i) * scale, e2m1_of(line, i + 4) * scale);
   return codes_of(type, line, i) * scale;
 }
 

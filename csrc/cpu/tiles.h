@@ -109,46 +109,56 @@ INLINE void multiply_tile(int type, int rows, float *sums, const Operands *o, in
   }
 }
 
+// Moves on by a line of each panel, and prefetches its share.
+INLINE void next_line(int vectors, const char *const *w, int64_t *at, int64_t *ahead, int64_t pace) {
+  UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
+      __builtin_prefetch(w[v] + *ahead, 0, STREAM_LOCALITY);
+  *at += 64, *ahead += pace;
+}
+
 // The same for a block-scaled type, whose sums leave the registers once for each block.
 INLINE void multiply_scaled_tile(int type, int rows, float *sums, const Operands *o, int first, int64_t from,
                                  int64_t to) {
   const int input = input_type(type), vectors = tile_vectors(rows), together = inputs_in_line(type);
-  const int64_t pitch = o->row_bytes;
-  const char *w[4];
+  const int ways = BF16_DOTS && rows == 1 ? 2 : 1;  // one row's dots would wait for each other
+  const int64_t pitch = o->row_bytes, pace = o->ahead.pace;
+  const char *w[4], *x = o->x + from * size_of(input);
   int lane[4];
   UNROLL for (int v = 0; v < vectors; v++) w[v] = o->w[first + v],
                                            lane[v] = (unsigned)(first + v) * LANES % PANEL;
   sums += first * LANES;
-  for (int64_t block = from; block < to; block += scale_block(type)) {
-    const char *x = o->x + block * size_of(input),
-               *end = o->x + min(block + scale_block(type), to) * size_of(input);
-    int64_t at = code_at(type, 0, block);
-    __asm__("" : "+r"(sums));  // or GCC keeps them in registers from block to block, and spills the rest
-    vec sum[TALL_ROWS][4];
-    UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0); }
-    do {
-      UNROLL for (int v = 0; v < vectors; v += PANEL / LANES)
-          __builtin_prefetch(w[v] + ahead_of(o->ahead, at), 0, STREAM_LOCALITY);
-      UNROLL for (int i = 0; i < together / inputs_in_word(input); i++) {
-        vec weights[4];
-        // Codes are loaded again, since no register is free to keep them, unless they have been looked up.
-        if (rows > 2 && !(BF16_DOTS && type == FP8)) __asm__("" : "+r"(at));
-        UNROLL for (int v = 0; v < vectors; v++) weights[v] =
-            codes_of(type, w[v] + at + lane_at(type, lane[v]), i);
-        UNROLL for (int r = 0; r < rows; r++) {
-          vec word = splat_word(x + r * pitch + i * sizeof(uint32_t));
-          UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = dot(input, sum[r][v], word, weights[v]);
-        }
+  int64_t at = piece_at(type, from), ahead = ahead_of(o->ahead, at);
+  for (; from < to; from += SCALED_PIECE) {
+    const int64_t scales = at - piece_at(type, 0), n = min(SCALED_PIECE, to - from);
+    UNROLL for (int i = 0; i < piece_scale_bytes(type); i += 64) next_line(vectors, w, &at, &ahead, pace);
+    for (int64_t block = 0; block < n; block += scale_block(type)) {
+      const char *end = x + min(scale_block(type), n - block) * size_of(input);
+      __asm__("" : "+r"(sums));  // or GCC keeps them in registers from block to block, and spills the rest
+      vec sum[TALL_ROWS][4];
+      UNROLL for (int r = 0; r < rows * ways; r++) {
+        UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0);
       }
-      at += code_bytes(type, together);
-    } while ((x += together * size_of(input)) < end);
-    UNROLL for (int v = 0; v < vectors; v++) {
-      if (v * LANES % PANEL == 0)
-        __builtin_prefetch(w[v] + ahead_of(o->ahead, block_scale_at(type, 0, block)), 0, STREAM_LOCALITY);
-      vec scale = scales_of(type, w[v], lane[v], block);
-      UNROLL for (int r = 0; r < rows; r++) {
-        float *kept = sums + r * BLOCK_COLS + v * LANES;
-        store(kept, load(kept) + sum[r][v] * scale);
+      do {
+        UNROLL for (int i = 0; i < together / inputs_in_word(input); i++) {
+          vec weights[4];
+          // Codes are loaded again, since no register is free to keep them, unless they have been looked up.
+          if (rows > 2 && !(BF16_DOTS && type == FP8)) __asm__("" : "+r"(at));
+          UNROLL for (int v = 0; v < vectors; v++) weights[v] =
+              codes_of(type, w[v] + at + lane_at(type, lane[v]), i);
+          UNROLL for (int r = 0; r < rows; r++) {
+            vec word = splat_word(x + r * pitch + i * sizeof(uint32_t)), *row = sum[r + i % ways];
+            UNROLL for (int v = 0; v < vectors; v++) row[v] = dot(input, row[v], word, weights[v]);
+          }
+        }
+        next_line(vectors, w, &at, &ahead, pace);
+      } while ((x += together * size_of(input)) < end);
+      UNROLL for (int v = 0; v < vectors; v++) {
+        const vec scale = scales_of(type, w[v] + scales, lane[v], block);
+        if (ways == 2) sum[0][v] += sum[1][v];
+        UNROLL for (int r = 0; r < rows; r++) {
+          float *kept = sums + r * BLOCK_COLS + v * LANES;
+          store(kept, load(kept) + sum[r][v] * scale);
+        }
       }
     }
   }
@@ -234,7 +244,7 @@ static void compute(const Linear *l, const Block *b, const Block *next, int64_t 
         for (int i = 0; i < b->panels; i++)
           __builtin_prefetch((float *)l->y->data + y_row_at(l, r) + b->first[i], 1);
       o.x = copy + row * o.row_bytes;
-      multiply(multiplied, rows, tile, &o, k, end);
+      multiply(multiplied, rows, tile, &o, k, widens ? round_up(end, inputs_in_line(type)) : end);
       o.ahead.start += paced(o.ahead, bytes_before(type, end) - at);
       if (end == depth) finish(l, b, &ending, row, rows, tile);
     }

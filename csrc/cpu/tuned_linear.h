@@ -13,7 +13,8 @@
 // Numerics:  float32 sums in the order of k, so a row's result does not depend
 //            on the other rows or on the number of threads. Integer sums span
 //            128 inputs, and cannot overflow. Block-scaled weights are the exception:
-//            each block's sum is scaled, or from 32 rows on each weight that can be.
+//            each block's sum is scaled, or from 32 rows on each weight that can be,
+//            and dots of bfloat16 sum a lone row's even and odd words apart.
 // Limits:    float32 rows. A gated activation needs a width that is a multiple of 16.
 // Reference: kernels/matmul.go, kernels/fused.go
 #pragma once
