@@ -135,7 +135,7 @@ func (l *caseList) linearOps() {
 	for i, s := range []shape{
 		{1, 1, 1, false}, {1, 192, 576, false}, {2, 48, 255, true}, {5, 131, 257, true},
 		{8, 80, 1030, false}, {13, 17, 64, true}, {101, 64, 40, false}, {253, 96, 24, true},
-		{2, 35, 2184, false}, {3, 18, 2056, false}, {1, 7, 1032, false}, {1, 5, 4104, false}, {16, 33, 1160, true}, {17, 70, 1024, false}, {66, 72, 160, false}, {64, 64, 1544, true},
+		{2, 35, 2184, false}, {3, 18, 2056, false}, {1, 7, 1032, false}, {1, 5, 4104, false}, {16, 33, 1160, true}, {17, 70, 1024, false}, {66, 72, 160, false}, {64, 64, 1544, true}, {33, 20, 133, false},
 	} {
 		a := activations[i%len(activations)]
 		l.add("matmul", s, func(f *Fixture) {
