@@ -25,6 +25,7 @@
 #if !INT8_DOTS && !INT16_DOTS && !BF16_DOTS
 #include "tuned_causal_conv.h"
 #include "tuned_clamped_swiglu.h"
+#include "tuned_compress.h"
 #include "tuned_delta_rule.h"
 #include "tuned_gated_norm.h"
 #include "tuned_hyper_post.h"
