@@ -40,7 +40,7 @@ typedef struct {
 } Run;
 
 // A lone block cannot be shared out, so its rows are.
-INLINE bool shares_rows(const Linear *l) { return col_blocks(l) == 1; }
+INLINE bool shares_rows(const Linear *l) { return col_blocks(l) == 1 && l->y->shape[0] > 1; }
 
 // Part of a block costs as many products as all of it. Only if each thread has one job do equal runs matter
 // more.
@@ -85,6 +85,7 @@ static Plan plan_linear(const Linear *l, int threads, LinearJobs jobs) {
   if (rows <= FEW_ROWS) {
     int64_t bytes = col_blocks(l) * BLOCK_PANELS * panel_bytes(l->w->type, l->w->shape[1]);
     int64_t runs = min(col_blocks(l), threads * max(1, bytes / threads >> 20));
+    if (rows == 1) runs = max(runs, min(panels_of_y(l), threads));  // its products are too few to matter
     return (Plan){.phases = {{jobs.few_rows, shares_rows(l) ? min(rows, threads) : runs, jobs.warm}},
                   .local_floats = copy_floats(l) + FEW_ROWS * BLOCK_COLS,
                   .rounds = rounds,
