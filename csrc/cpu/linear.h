@@ -3,6 +3,7 @@
 #pragma once
 
 #include "activation.h"
+#include "normed.h"
 #include "scaled.h"
 
 enum { NO_ACTIVATION = -1 };
@@ -64,26 +65,14 @@ INLINE void quantize_piece(Int8Piece *piece, const vec *values) {
 }
 
 INLINE void copy_row(const Linear *l, int input, char *copy, int64_t r) {
-  const Tensor x = floats(l->x), weight = or_none(l->norm_weight), bias = or_none(l->norm_bias);
-  const int64_t n = x.shape[1], row = row_at(&x, r), type = l->w->type;
-  float mean = 0, scale = 1;
-  if (weight.data) {
-    vec sum = {0}, squares = {0};
-    for (int64_t k = 0; l->center && k < n; k += LANES) sum += load_first(&x, row + k, n - k);
-    mean = sum_of(sum) / n;
-    for (int64_t k = 0; k < n; k += LANES) {
-      vec v = keep_first(n - k, load_first(&x, row + k, n - k) - mean);
-      squares += v * v;
-    }
-    scale = 1 / sqrtf(sum_of(squares) / n + l->eps);
-  }
+  const int64_t n = l->x->shape[1], type = l->w->type;
+  Normed row = {floats(l->x), or_none(l->norm_weight), or_none(l->norm_bias), row_at(l->x, r), n};
+  if (row.weight.data) row = normed(row, l->center, l->eps);
   for (int64_t from = 0; from < n; from += PIECE) {
     char *piece = copy + r * row_bytes(l) + from / PIECE * piece_bytes(input);
     vec values[PIECE / LANES];
     for (int64_t i = 0, k = from; i < PIECE / LANES; i++, k += LANES) {
-      vec v = load_first(&x, row + k, n - k);
-      if (weight.data) v = (v - mean) * scale * load_first(&weight, k, n - k);
-      if (bias.data) v += load_first(&bias, k, n - k);
+      const vec v = row.weight.data ? normed_at(&row, k) : load_first(&row.x, row.at + k, n - k);
       if (input == I8)
         values[i] = v;
       else
