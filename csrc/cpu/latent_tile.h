@@ -52,6 +52,8 @@ static int64_t look_ahead(LatentTile *t) {
   list_slots(t->next_slots, t->keys, first, n);
   for (int64_t j = 0; j < LATENT_TILE; j++)
     t->ahead.key[j] = j < n ? (char *)cache->data + latent_at(cache, t->next_slots[j]) * size : (char *)t;
+  // Picked keys may each have a page of memory to look up. Asked for together, they wait only once.
+  for (int64_t j = 0; t->keys->list && j < n; j++) __builtin_prefetch(t->ahead.key[j], 0, STREAM_LOCALITY);
   t->ahead.bytes = cache->stride[1] * size;
   return n;
 }
