@@ -112,7 +112,7 @@ test-witnesses: fatbin witnesses
 	ctest --test-dir build --output-on-failure --no-tests=error --label-regex witnesses --parallel $(shell nproc)
 
 # How far `tacho check` can be trusted, with the CUDA kernels too if there is a toolkit. The second downloads two models.
-MUTANTS ?= 0-336
+MUTANTS ?= 0-460
 MEASURE = $(if $(CUDA_HOME),$(CUDA_GO) LD_LIBRARY_PATH=$(CURDIR)/build/sim go test -tags cuda,go test) -count=1 -timeout 0 -v \
 	./bench/mutation -tacho $(CURDIR)/bin/tacho -devices 'cpu$(if $(CUDA_HOME), cuda)'
 mutants: $(if $(CUDA_HOME),cuda sim,tacho)
