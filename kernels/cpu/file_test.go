@@ -122,13 +122,15 @@ func TestBadFilesAreErrors(t *testing.T) {
 	const file = "#include \"tensor.h\"\nstatic void run(const Job *job) { %s }\n" +
 		"static Plan plan(const void *args, int threads) { %s }\nVARIANT(add, \"\", TIER_PLAIN, plan)\n"
 	const many = "return (Plan){.phases = {{run, 64}}};"
+	const overrun = `volatile int row[16], *to = row; __asm__("" : "+r"(to)); for (int i = 0; i < 16000; i++) to[i] = -1; *(volatile int *)8 = 1;`
 	for text, want := range map[string]string{
 		fmt.Sprintf(file, "*(volatile int *)8 = 1;", many):                            "add (variant mine) failed on cpu: segmentation fault",
 		fmt.Sprintf(file, "", "*(volatile int *)8 = 1;"+many):                         "faults in its plan",
 		fmt.Sprintf(file, "", "return (Plan){.phases = {{run}}};"):                    "no job",
 		"#include <stdlib.h>\n" + fmt.Sprintf(file, "abort();", many):                 "failed on cpu: aborted",
 		fmt.Sprintf(file, "volatile char deep[1 << 28]; deep[job->index] = 1;", many): "segmentation fault",
-		add: "",
+		fmt.Sprintf(file, overrun, many):                                              "add (variant mine) failed on cpu",
+		add:                                                                           "",
 	} {
 		must(t, load(t, dev, text))
 		if got := verdict(t, dev, "add"); !strings.Contains(got, want) || want == "" && got != "" {
