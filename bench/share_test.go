@@ -16,7 +16,8 @@ import (
 )
 
 // BenchmarkShareOfTheLimit gives the median of a decode step's floor over its time. A shared machine's bandwidth
-// moves from second to second, so each pass of three steps is held to the ceilings of just before it.
+// moves from moment to moment, so each pass of three steps is held to the ceilings of just before it: to their
+// best trial as "share", and to their median one as "usual-share".
 func BenchmarkShareOfTheLimit(b *testing.B) {
 	for _, m := range []struct {
 		id    string
@@ -49,17 +50,28 @@ func measureShare(b *testing.B, e *engine.Engine, s *Sweep, c batch) {
 	requests, ran := s.requests(c, e.Config.Vocab, 0), &census{}
 	_, err := measure(b.Context(), e, requests, ran, nil)
 	benchtest.Must(b, err)
-	var shares, reads, steps []float64
+	var shares, usualShares, reads, usualReads, steps []float64
 	for b.Loop() {
 		now, err := gauge(e, nil)
 		benchtest.Must(b, err)
 		pass, err := measure(b.Context(), e, requests, nil, nil)
 		benchtest.Must(b, err)
 		floor, _ := now.floor(ran.decode.cost)
-		shares = append(shares, floor/floats.Sum(pass.decode))
-		reads, steps = append(reads, now.Bytes), append(steps, pass.decode...)
+		usualFloor, _ := now.usual().floor(ran.decode.cost)
+		took := floats.Sum(pass.decode)
+		shares, usualShares = append(shares, floor/took), append(usualShares, usualFloor/took)
+		reads, usualReads = append(reads, now.Bytes), append(usualReads, now.UsualBytes)
+		steps = append(steps, pass.decode...)
 	}
 	b.ReportMetric(1e9*stats.Median(steps), "ns/op")
 	b.ReportMetric(100*stats.Median(shares), "%share")
-	b.ReportMetric(stats.Median(reads)/1e9, "ceiling-GB/s")
+	b.ReportMetric(stats.Median(reads)/1e9, "best-GB/s")
+	b.ReportMetric(100*stats.Median(usualShares), "%usual-share")
+	b.ReportMetric(stats.Median(usualReads)/1e9, "usual-GB/s")
+}
+
+// usual has the median trial's bandwidth, and still the best one's math.
+func (c ceilings) usual() *ceilings {
+	c.Bytes = c.UsualBytes
+	return &c
 }
