@@ -17,9 +17,9 @@ func TestAPartOfAModelSaysSo(t *testing.T) {
 	u.run(0, bench+" --result-filename part --keep-layers 1 --tp 2 --ep 2 --one-rank").
 		prints("only layers [0 1] of 6, on the first of 2 ranks").says("not the whole model's")
 	u.wantColumns("part", "kept_layers one_rank tp_size ep_size", "[0 1] of 6 true 2 2")
-	u.run(1, "compare whole part --fail-above 1000").says("kept_layers", "one_rank")
+	u.run(1, "compare whole part --fail-above 1e9").says("kept_layers", "one_rank")
 	u.run(0, bench+" --result-filename sliced --keep-layers 1 --tp 2 --one-rank")
-	u.run(1, "compare part sliced --fail-above 1000").says("ep_size").prints("Not the whole model")
+	u.run(1, "compare part sliced --fail-above 1e9").says("ep_size").prints("Not the whole model")
 	u.run(0, "op list --keep-layers 1"+model).says("only those of layers [0 1] of 6")
 	u.run(0, "check --keep-layers 3 --tp 2 --one-rank"+model).prints("in layers [0 1 2] of 6, on the first").ends("PASS")
 	u.run(0, "info --json --keep-layers 3"+model).prints(`"kept_layers":[0,1,2]`, `"bytes_per_sequence":`)
@@ -52,7 +52,7 @@ func TestDraftsAreTimedAndChecked(t *testing.T) {
 	if tokens := row["median_decode_throughput"].(float64) * row["median_decode_latency"].(float64); tokens < 11.99 || tokens > 12.01 {
 		t.Errorf("a step counts as %g tokens, want 12", tokens)
 	}
-	u.run(1, "compare single result.jsonl --fail-above 1000").says("speculative_num_draft_tokens")
+	u.run(1, "compare single result.jsonl --fail-above 1e9").says("speculative_num_draft_tokens")
 	u.run(0, "op bench attn_verify --model m --stage decode --input-len 9 --repeat 1"+fourDrafts).prints("4 draft tokens each", "rows=4")
 	u.run(0, shortAB+"--b attn_verify=plain"+fourDrafts).prints("attn_verify")
 	u.run(0, checkFixture+fourDrafts).prints("attn_verify", "against single steps").ends("PASS")
