@@ -1,26 +1,18 @@
 // compress/plain: a job for each row pools its group; then one for each sequence keeps its last rows.
-#include "scalar.h"
-#include "state.h"
+#include "compress.h"
 
 static void pool(const Job *job) {
   const CompressArgs *a = job->args;
-  const int64_t row = job->index, dim = a->y.shape[1], span = a->state.shape[1];
-  const int64_t every = a->position_bias.shape[0], width = a->position_bias.shape[1];
-  const Segment s = SEGMENT_OF(a, sequence_of(&a->row_starts, row));
-  const int64_t end = s.past + row - s.from + 1;
-  for (int64_t d = 0; d < dim; d++) {
+  const Pooling p = pooling_of(a, job->index);
+  for (int64_t d = 0; d < a->y.shape[1]; d++) {
     float top = -INFINITY, total = 0, sum = 0;
-    for (int64_t at = max(end - span, 0); end % every == 0 && at < end; at++) {
-      const Tensor *from = at < s.past ? &a->state : &a->x;
-      const int64_t column = (at - (end - span)) / every * dim + d;
-      const int64_t i = column + (at < s.past ? s.state + at % span * a->state.stride[1]
-                                              : row_at(&a->x, s.from + at - s.past));
-      const float gate =
-          get(from, i + width) + get(&a->position_bias, row_at(&a->position_bias, at % every) + column);
+    for (int64_t at = p.from; at < p.end; at++) {
+      const PooledToken t = pooled_token(a, p, at);
+      const float gate = get(t.in, t.gates + d) + get(&a->position_bias, t.bias + d);
       const float new_top = fmaxf(top, gate), fade = expf(top - new_top), weight = expf(gate - new_top);
-      sum = sum * fade + weight * get(from, i), total = total * fade + weight, top = new_top;
+      sum = sum * fade + weight * get(t.in, t.values + d), total = total * fade + weight, top = new_top;
     }
-    put(&a->y, row_at(&a->y, row) + d, end % every ? 0 : sum / total);
+    put(&a->y, row_at(&a->y, job->index) + d, p.from < p.end ? sum / total : 0);
   }
 }
 
@@ -28,7 +20,7 @@ static void keep(const Job *job) {
   const CompressArgs *a = job->args;
   const Segment s = SEGMENT_OF(a, job->index);
   for (int64_t span = a->state.shape[1], r = max(s.from, s.to - span); r < s.to; r++) {
-    const int64_t at = s.state + (s.past + r - s.from) % span * a->state.stride[1];
+    const int64_t at = kept_at(a, s, s.past + r - s.from);
     for (int64_t i = 0; i < a->x.shape[1]; i++) put(&a->state, at + i, get(&a->x, row_at(&a->x, r) + i));
   }
 }

@@ -9,7 +9,7 @@
 
 #include <float.h>
 
-#include "state.h"
+#include "compress.h"
 #include "vec.h"
 
 typedef struct {
@@ -25,24 +25,19 @@ INLINE void pool_in(Pooled *p, vec value, vec gate) {
 
 static void pool_group(const Job *job) {
   const CompressArgs *a = job->args;
-  const int64_t row = job->index, dim = a->y.shape[1], span = a->state.shape[1];
-  const int64_t every = a->position_bias.shape[0], width = a->position_bias.shape[1];
-  const Segment s = SEGMENT_OF(a, sequence_of(&a->row_starts, row));
-  const int64_t end = s.past + row - s.from + 1;
+  const int64_t row = job->index, dim = a->y.shape[1];
+  const Pooling p = pooling_of(a, row);
   Pooled *pooled = (Pooled *)job->local;
   for (int64_t d = 0; d < dim; d += LANES) pooled[d / LANES] = (Pooled){splat(-FLT_MAX)};
-  for (int64_t at = max(end - span, 0); end % every == 0 && at < end; at++) {
-    const Tensor *from = at < s.past ? &a->state : &a->x;
-    const int64_t column = (at - (end - span)) / every * dim;
-    const int64_t bias = row_at(&a->position_bias, at % every) + column;
-    const int64_t i = column + (at < s.past ? s.state + at % span * a->state.stride[1]
-                                            : row_at(&a->x, s.from + at - s.past));
+  for (int64_t at = p.from; at < p.end; at++) {
+    const PooledToken t = pooled_token(a, p, at);
     for (int64_t d = 0; d < dim; d += LANES)
-      pool_in(pooled + d / LANES, load_first(from, i + d, dim - d),
-              load_first(from, i + width + d, dim - d) + load_first(&a->position_bias, bias + d, dim - d));
+      pool_in(pooled + d / LANES, load_first(t.in, t.values + d, dim - d),
+              load_first(t.in, t.gates + d, dim - d) + load_first(&a->position_bias, t.bias + d, dim - d));
   }
   for (int64_t d = 0; d < dim; d += LANES, pooled++)
-    store_first(&a->y, row_at(&a->y, row) + d, dim - d, end % every ? splat(0) : pooled->sum / pooled->total);
+    store_first(&a->y, row_at(&a->y, row) + d, dim - d,
+                p.from < p.end ? pooled->sum / pooled->total : splat(0));
 }
 
 static void keep_last_rows(const Job *job) {
@@ -50,7 +45,7 @@ static void keep_last_rows(const Job *job) {
   const Segment s = SEGMENT_OF(a, job->index);
   const int64_t span = a->state.shape[1], n = a->x.shape[1];
   for (int64_t r = max(s.from, s.to - span); r < s.to; r++) {
-    const int64_t at = s.state + (s.past + r - s.from) % span * a->state.stride[1];
+    const int64_t at = kept_at(a, s, s.past + r - s.from);
     for (int64_t i = 0; i < n; i += LANES)
       store_first(&a->state, at + i, n - i, load_first(&a->x, row_at(&a->x, r) + i, n - i));
   }
