@@ -11,7 +11,7 @@ import (
 )
 
 // ownHeader matches those that are part of a variant, rather than of all variants' tools.
-var ownHeader = regexp.MustCompile(`^(activation|lanes|latent|latent_tile|linear|linear_ops|routing|sampling|scalar|scaled|slices|state|tiles)\.h$`)
+var ownHeader = regexp.MustCompile(`^(activation|compress|lanes|latent|latent_tile|linear|linear_ops|normed|routing|sampling|scalar|scaled|slices|state|tiles)\.h$`)
 
 var tunedHeader = regexp.MustCompile(`#include "tuned\w*\.h"\n`)
 
